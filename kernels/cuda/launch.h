@@ -2,7 +2,7 @@
 #ifndef SAMPLER_CUDA_LAUNCH_H
 #define SAMPLER_CUDA_LAUNCH_H
 
-#include "../sampler.h"
+#include "../gpu.h"
 
 #include <cuda_runtime_api.h>
 
@@ -18,14 +18,6 @@ typedef struct {
     int shared_bytes_per_multiprocessor;
     int resident_clusters[5]; // of 1, 2, 4, 8 and 16 blocks; 0 where the card has no such cluster
 } Card;
-
-// Replaces the launch table's choices, for tests and tuning. Zero leaves a choice to the table.
-typedef struct {
-    int cluster_blocks;   // 1, 2, 4, 8 or 16; capped at what the card can run
-    int rows_per_launch;  // splits a job as only huge ones are split
-    bool no_short_rows;   // softmax of short rows takes the general kernel
-    bool edits_in_global; // the table of sparse edits is never kept on chip
-} LaunchOverride;
 
 // Once for each device, while it is current: reads its limits and opts the kernels into them.
 cudaError_t prepare_card(int device, Card *card);
