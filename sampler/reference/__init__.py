@@ -1,0 +1,303 @@
+"""The functions of `sampler` in plain float64 NumPy: slow, and written to be read.
+
+They take the same arguments, with arrays in any form that `numpy.asarray` accepts. `device` and
+`stream` have no effect. Real results are float64, unless `out` asks for another type.
+The mathematics is in `_row.py`; this file only gathers the rows' results.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._batch import Batch, as_array, check_range
+from ._row import Ids, Reals, Row, Settings, draw, random_numbers, verify
+
+__all__ = [
+    "log_softmax",
+    "logprobs",
+    "mask_logits",
+    "masked_probs",
+    "sample",
+    "softmax",
+    "verify_draft",
+]
+
+Array = NDArray[Any]
+
+
+class Logprobs(NamedTuple):
+    """The result of `logprobs`."""
+
+    logprob: Reals
+    rank: Ids
+    kept: Ids
+    top_ids: Ids
+    top_logprobs: Reals
+
+
+class Verified(NamedTuple):
+    """The result of `verify_draft`."""
+
+    tokens: Ids
+    count: Ids  # type: ignore[assignment]  # hides tuple.count
+
+
+@np.errstate(over="ignore")
+def _deliver(result: Array, out: Array | None) -> Array:
+    if out is None:
+        return result
+    out[...] = result.reshape(out.shape)
+    return out
+
+
+def _bad_token(at: tuple[int, ...], settings: Settings, fault: str) -> int:
+    if settings.invalid_token is None:
+        raise ValueError(f"row {', '.join(map(str, at or [0]))} {fault}")
+    return settings.invalid_token
+
+
+def sample(
+    logits: Any,
+    *,
+    temperature: Any = 1.0,
+    top_k: Any = 0,
+    top_p: Any = 1.0,
+    min_p: Any = 0.0,
+    order: str | None = "joint",
+    keep_ties: bool | None = False,
+    indices: Any = None,
+    slots: Any = None,
+    bias: Any = None,
+    bias_ids: Any = None,
+    history: Any = None,
+    history_length: Any = None,
+    prompt_length: Any = 0,
+    repetition_penalty: Any = 1.0,
+    frequency_penalty: Any = 0.0,
+    presence_penalty: Any = 0.0,
+    allowed: Any = None,
+    seed: Any = None,
+    offset: Any = 0,
+    uniform: Any = None,
+    num_samples: int | None = None,
+    from_logits: bool | None = True,
+    emit_dist: bool | None = False,
+    invalid_token: Any = None,
+    out: Array | None = None,
+    out_dist: Array | None = None,
+    device: Any = None,
+    stream: Any = None,
+) -> Any:
+    """Draw a token from each row; with `emit_dist` or `out_dist`, return its distribution too."""
+    batch = Batch(logits, locals())
+    draws = np.array(0) if num_samples is None else np.arange(num_samples)
+    tokens, dist = batch.full(-1, *draws.shape), batch.full(np.nan, batch.length)
+    for at, row in batch:
+        dist[at] = row.dist
+        if row.fault:
+            tokens[at] = _bad_token(at, row.settings, row.fault)
+        else:
+            tokens[at] = draw(row.dist, random_numbers(row.settings, draws))
+    if emit_dist or out_dist is not None:
+        return _deliver(tokens, out), _deliver(dist, out_dist)
+    return _deliver(tokens, out)
+
+
+def masked_probs(
+    logits: Any,
+    *,
+    temperature: Any = 1.0,
+    top_k: Any = 0,
+    top_p: Any = 1.0,
+    min_p: Any = 0.0,
+    order: str | None = "joint",
+    keep_ties: bool | None = False,
+    indices: Any = None,
+    slots: Any = None,
+    bias: Any = None,
+    bias_ids: Any = None,
+    history: Any = None,
+    history_length: Any = None,
+    prompt_length: Any = 0,
+    repetition_penalty: Any = 1.0,
+    frequency_penalty: Any = 0.0,
+    presence_penalty: Any = 0.0,
+    allowed: Any = None,
+    from_logits: bool | None = True,
+    out: Array | None = None,
+    device: Any = None,
+    stream: Any = None,
+) -> Array:
+    """Each row's filtered distribution."""
+    batch = Batch(logits, locals())
+    dist = batch.full(np.nan, batch.length)
+    for at, row in batch:
+        dist[at] = row.dist
+    return _deliver(dist, out)
+
+
+def mask_logits(
+    logits: Any,
+    *,
+    temperature: Any = 1.0,
+    top_k: Any = 0,
+    top_p: Any = 1.0,
+    min_p: Any = 0.0,
+    order: str | None = "joint",
+    keep_ties: bool | None = False,
+    indices: Any = None,
+    slots: Any = None,
+    out: Array | None = None,
+    device: Any = None,
+    stream: Any = None,
+) -> Array:
+    """The kept logits as they were, and -inf for the rest."""
+    batch = Batch(logits, locals())
+    masked = batch.full(-np.inf, batch.length)
+    for at, row in batch:
+        if row.fault:
+            masked[at] = np.nan
+        else:
+            masked[at][row.kept] = row.values[row.kept]
+    return _deliver(masked, out)
+
+
+def log_softmax(
+    x: Any,
+    *,
+    temperature: Any = 1.0,
+    sink: Any = None,
+    out: Array | None = None,
+    device: Any = None,
+    stream: Any = None,
+) -> Array:
+    """The log of `softmax`."""
+    batch = Batch(x, locals())
+    result = batch.full(np.nan, batch.length)
+    for at, row in batch:
+        result[at] = row.log_softmax()
+    return _deliver(result, out)
+
+
+def softmax(
+    x: Any,
+    *,
+    temperature: Any = 1.0,
+    sink: Any = None,
+    out: Array | None = None,
+    device: Any = None,
+    stream: Any = None,
+) -> Array:
+    """Softmax over the last axis. `sink` is one more logit, left out of the result."""
+    return _deliver(np.exp(log_softmax(x, temperature=temperature, sink=sink)), out)
+
+
+def logprobs(
+    logits: Any,
+    tokens: Any,
+    *,
+    top_n: int | None = 0,
+    temperature: Any = 1.0,
+    top_k: Any = 0,
+    top_p: Any = 1.0,
+    min_p: Any = 0.0,
+    order: str | None = "joint",
+    keep_ties: bool | None = False,
+    indices: Any = None,
+    slots: Any = None,
+    bias: Any = None,
+    bias_ids: Any = None,
+    history: Any = None,
+    history_length: Any = None,
+    prompt_length: Any = 0,
+    repetition_penalty: Any = 1.0,
+    frequency_penalty: Any = 0.0,
+    presence_penalty: Any = 0.0,
+    allowed: Any = None,
+    device: Any = None,
+    stream: Any = None,
+) -> Logprobs:
+    """Score one token a row under the distribution that `sample` would draw from."""
+    batch = Batch(logits, locals())
+    tokens = np.broadcast_to(batch.per_row(as_array(tokens, np.int64)), batch.shape)
+    check_range("tokens", tokens, -1, batch.length - 1)
+    top_n = top_n or 0
+    logprob, rank, kept = batch.full(np.nan), batch.full(0), batch.full(0)
+    top_ids, top_logprobs = batch.full(-1, top_n), batch.full(-np.inf, top_n)
+    for at, row in batch:
+        if row.fault:
+            top_logprobs[at] = np.nan
+            continue
+        if tokens[at] != -1:
+            logprob[at] = row.log_dist[tokens[at]]
+            rank[at] = np.argmax(row.ranking == tokens[at]) + 1
+        kept[at] = row.kept.size
+        top = row.kept[:top_n]
+        top_ids[at][: top.size] = top
+        top_logprobs[at][: top.size] = row.log_dist[top]
+    return Logprobs(logprob, rank, kept, top_ids, top_logprobs)
+
+
+def _at_position(request: Settings, draft: Ids, position: int) -> Settings:
+    allowed = request.allowed
+    if allowed is not None and allowed.ndim == 2:
+        allowed = allowed[position if len(allowed) > 1 else 0]
+    offset = request.offset + position
+    return replace(request, offset=offset, drafted=draft[:position], allowed=allowed)
+
+
+def verify_draft(
+    target_logits: Any,
+    draft_tokens: Any,
+    draft_probs: Any = None,
+    *,
+    temperature: Any = 1.0,
+    top_k: Any = 0,
+    top_p: Any = 1.0,
+    min_p: Any = 0.0,
+    order: str | None = "joint",
+    keep_ties: bool | None = False,
+    slots: Any = None,
+    bias: Any = None,
+    bias_ids: Any = None,
+    history: Any = None,
+    history_length: Any = None,
+    prompt_length: Any = 0,
+    repetition_penalty: Any = 1.0,
+    frequency_penalty: Any = 0.0,
+    presence_penalty: Any = 0.0,
+    allowed: Any = None,
+    seed: Any = None,
+    offset: Any = 0,
+    invalid_token: Any = None,
+    device: Any = None,
+    stream: Any = None,
+) -> Verified:
+    """Accept each draft up to its first refused token, and add one token of the target's."""
+    batch = Batch(target_logits, locals(), row_axes=2)
+    tokens, count = batch.full(-1, batch.logits.shape[1]), batch.full(0)
+    for request, draft_row in enumerate(as_array(draft_tokens, np.int64)):
+        draft = np.append(draft_row, -1)
+        draft = draft[: np.argmax(draft == -1) + 1]
+        check_range("draft_tokens", draft, -1, batch.length - 1)
+        settings = batch.settings((request,))
+
+        for position, token in enumerate(draft.tolist()):
+            at = request, position
+            row = Row(batch.logits[at], _at_position(settings, draft, position))
+            q, fault = None, row.fault
+            if draft_probs is not None:
+                q = as_array(draft_probs[request][position] if token != -1 else [], np.float64)
+                if not fault and not np.all((q >= 0) & (q < np.inf)):
+                    fault = "has draft_probs that are NaN, infinite or negative"
+
+            count[request] += 1
+            if fault:
+                tokens[at] = _bad_token(at, settings, fault)
+                break
+            tokens[at], accepted = verify(row, token, q)
+            if not accepted:
+                break
+    return Verified(tokens, count)

@@ -1,0 +1,220 @@
+"""What happens to one row: edits, ranking, filters, probabilities and the draw."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Reals = NDArray[np.float64]
+Ids = NDArray[np.int64]
+
+SLACK = 1 - 1e-5  # makes decimal ties, such as .5 + .3 against top_p=.8, come out as expected
+
+
+def _no_ids() -> Ids:
+    return np.empty(0, np.int64)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One row's arguments. Real ones but `uniform` have been rounded to float32."""
+
+    temperature: float = 1.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    order: str = "joint"
+    keep_ties: bool = False
+    from_logits: bool = True
+    sink: float = -np.inf
+
+    bias: NDArray[np.float32] | None = None
+    bias_ids: Ids | None = None
+    history: Ids = field(default_factory=_no_ids)
+    history_length: int | None = None
+    prompt_length: int = 0
+    drafted: Ids = field(default_factory=_no_ids)  # earlier draft tokens, which follow the history
+    repetition_penalty: float = 1.0
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    allowed: NDArray[np.integer[Any]] | None = None
+
+    seed: int = 0
+    lane: int = 0
+    offset: int = 0
+    uniform: float | None = None
+    invalid_token: int | None = None
+
+
+def philox(counter: list[ArrayLike], key: list[int]) -> list[NDArray[np.uint64]]:
+    """Philox4x32-10: four 32-bit words from a counter of four and a key of two."""
+    low = 2**32 - 1
+    a, b, c, d = np.broadcast_arrays(*(np.array(word, np.uint64, ndmin=1) for word in counter))
+    key0, key1 = key
+    for _ in range(10):
+        first, second = a * 0xD2511F53, c * 0xCD9E8D57
+        a, b, c, d = (second >> 32) ^ b ^ key0, second & low, (first >> 32) ^ d ^ key1, first & low
+        key0, key1 = (key0 + 0x9E3779B9) & low, (key1 + 0xBB67AE85) & low
+    return [a, b, c, d]
+
+
+def random_numbers(settings: Settings, draws: ArrayLike) -> Reals:
+    """The number u in [0, 1) for each of the numbered `draws`."""
+    if settings.uniform is not None:
+        return np.full(np.shape(draws), settings.uniform)
+    seed_high, seed_low = divmod(settings.seed % 2**64, 2**32)
+    offset_high, offset_low = divmod(settings.offset % 2**64, 2**32)
+    words = philox([offset_low, offset_high, settings.lane % 2**32, draws], [seed_low, seed_high])
+    bits = (words[0] | words[1] << 32) >> 11
+    return bits.astype(np.float64).reshape(np.shape(draws)) / 2**53
+
+
+def draw(weights: Reals, u: Reals) -> Ids:
+    """The first id whose running sum of weights exceeds u times their total."""
+    running = np.cumsum(weights)
+    return np.asarray(np.searchsorted(running, u * running[-1], side="right"), np.int64)
+
+
+@np.errstate(all="ignore")
+def edit(logits: NDArray[np.float32], settings: Settings) -> NDArray[np.float32]:
+    """Apply the bias, the penalties and the grammar mask. Each operation rounds to float32."""
+    row = logits.copy()
+
+    if settings.bias is not None and settings.bias_ids is None:
+        row += settings.bias
+    elif settings.bias is not None and settings.bias_ids is not None:
+        last_values = dict(zip(settings.bias_ids.tolist(), settings.bias, strict=True))
+        last_values.pop(-1, None)
+        row[list(last_values)] += np.array(list(last_values.values()), np.float32)
+
+    history = settings.history[: settings.history_length]
+    seen = np.setdiff1d(np.append(history, settings.drafted), -1)
+    repetition = np.float32(settings.repetition_penalty)
+    row[seen] = np.where(row[seen] > 0, row[seen] / repetition, row[seen] * repetition)
+
+    generated = np.append(history[settings.prompt_length :], settings.drafted)
+    ids, counts = np.unique(generated[generated != -1], return_counts=True)
+    row[ids] -= np.float32(settings.frequency_penalty) * counts.astype(np.float32)
+    row[ids] -= np.float32(settings.presence_penalty)
+
+    if settings.allowed is not None:
+        bits = (settings.allowed.astype(np.int64)[:, None] >> np.arange(32)) & 1
+        row[~np.isin(np.arange(row.size), np.flatnonzero(bits))] = -np.inf
+    return row
+
+
+class Row:
+    """An edited row, and the distribution that its settings make of it."""
+
+    def __init__(self, logits: NDArray[np.float32], settings: Settings) -> None:
+        self.settings = settings
+        self.values = edit(logits, settings).astype(np.float64)
+        self.keepable = int(np.sum(self.values > (-np.inf if settings.from_logits else 0)))
+
+    @cached_property
+    def fault(self) -> str | None:
+        """Why the row is bad, if it is."""
+        if not np.all(self.values < np.inf):
+            return "holds NaN or +inf"
+        if not self.settings.from_logits and np.any(self.values < 0):
+            return "holds a negative weight"
+        return None if self.keepable else "has no token that can be kept"
+
+    @cached_property
+    def ranking(self) -> Ids:
+        """All ids: the largest value first, and among equal values the lowest id."""
+        return np.argsort(-self.values, kind="stable")
+
+    @np.errstate(divide="ignore")
+    def log_weights(self, temperature: float) -> Reals:
+        """The log of every token's weight; the first token's weight is 1."""
+        if temperature == 0:
+            return np.where(np.arange(self.values.size) == self.values.argmax(), 0, -np.inf)
+        logits = self.values if self.settings.from_logits else np.log(self.values)
+        return np.asarray((logits - logits.max()) / temperature)
+
+    def count_kept(self, top_p: float, min_p: float) -> int:
+        """Each filter keeps a prefix of the ranking, and the shortest one wins."""
+        settings = self.settings
+        if settings.temperature == 0:
+            return 1
+        ranking = self.ranking[: self.keepable]
+        temperature = 1 if settings.order == "llama.cpp" else settings.temperature
+        weights = np.exp(self.log_weights(temperature)[ranking])
+
+        def with_ties(count: int) -> int:
+            last = self.values[ranking[count - 1]]
+            return int(np.sum(self.values >= last)) if settings.keep_ties else count
+
+        by_top_k = with_ties(settings.top_k) if 0 < settings.top_k < ranking.size else ranking.size
+        by_min_p = int(np.sum(weights >= min_p * SLACK))
+        if top_p == 1:
+            return min(by_top_k, by_min_p)
+
+        in_total = {
+            "joint": ranking.size,
+            "vllm": min(by_top_k, by_min_p),
+            "transformers": by_top_k,
+            "llama.cpp": by_top_k,
+        }[settings.order]
+        running = np.cumsum(weights)
+        reached = running >= top_p * SLACK * running[in_total - 1]
+        by_top_p = with_ties(int(reached.argmax()) + 1)
+        return min(by_top_k, by_min_p, by_top_p)
+
+    @cached_property
+    def kept(self) -> Ids:
+        """The ids that pass every filter, in the ranking's order."""
+        return self.ranking[: self.count_kept(self.settings.top_p, self.settings.min_p)]
+
+    def log_probabilities(self, kept: Ids) -> Reals:
+        """The log of each `kept` token's share of their weight, and -inf for the others."""
+        log_weights = self.log_weights(self.settings.temperature)[kept]
+        result = np.full(self.values.size, -np.inf)
+        result[kept] = log_weights - np.log(np.exp(log_weights).sum())
+        return result
+
+    @cached_property
+    def log_dist(self) -> Reals:
+        """The log of the filtered distribution; NaN for a bad row."""
+        return self.values * np.nan if self.fault else self.log_probabilities(self.kept)
+
+    @cached_property
+    def dist(self) -> Reals:
+        """The filtered distribution; NaN for a bad row."""
+        return np.exp(self.log_dist)
+
+    @np.errstate(divide="ignore")
+    def log_softmax(self) -> Reals:
+        """Like `log_dist` with no filters, but the sink takes its share of the total."""
+        sink, temperature, top = self.settings.sink, self.settings.temperature, self.values.max()
+        if top == -np.inf and sink > -np.inf:
+            return self.values
+        if self.fault:
+            return self.log_dist
+        log_weights = self.log_weights(temperature)
+        log_total = np.log(np.exp(log_weights).sum())
+        if sink > -np.inf:
+            # The sink is not divided by the temperature. At 0 this takes the limit.
+            log_total = np.logaddexp(log_total, sink - (top / temperature if top else 0))
+        return np.asarray(log_weights - log_total)
+
+
+def verify(row: Row, token: int, q: Reals | None) -> tuple[int, bool]:
+    """One position of a draft: the token that stands there, and whether the draft's was accepted.
+
+    `token` is -1 past the draft's end. `q` is None for a draft without probabilities.
+    """
+    if q is None:
+        own = int(draw(row.dist, random_numbers(row.settings, 0)))
+        return own, own == token
+    weights = row.dist
+    if token != -1:
+        p = row.dist.astype(np.float32).astype(np.float64)
+        if random_numbers(row.settings, 2**31) * q[token] < p[token]:
+            return token, True
+        if np.any(p > q):
+            weights = np.maximum(p - q, 0)
+    return int(draw(weights, random_numbers(row.settings, 2**31 + 1))), False
