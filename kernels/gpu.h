@@ -81,7 +81,8 @@ void sampler_gpu_free(GpuQueue queue, void *pointer);
 
 Status sampler_gpu_is_capturing(GpuQueue queue, bool *capturing);
 // What is queued on `later` from now on runs after all that `earlier` holds now. Does not wait.
-// Both are streams of `later.device`; one stream twice costs nothing.
+// Both are streams of `later.device`; one stream twice costs nothing, and a stream that is being
+// captured is never ordered with one that is not.
 Status sampler_gpu_order(GpuQueue later, void *earlier);
 Status sampler_gpu_wait(GpuQueue queue);
 

@@ -1,0 +1,174 @@
+// Starts CUDA, caches what is known of each device, switches between them, and words errors.
+#include "device.h"
+
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+// A pool that gave everything back at each wait would make every allocation a slow one.
+enum { POOL_KEEPS_BYTES = 64 << 20 };
+
+typedef struct {
+    Device device;
+    _Atomic(void *) context; // the primary one; NULL until `device` is ready
+} CachedDevice;
+
+static struct {
+    cudaError_t error;
+    int device_count;
+    CachedDevice *devices;
+    // The driver's own calls. Switching back with cudaSetDevice would create a context, and take
+    // hundreds of megabytes, on GPU 0 for every thread that had no current device.
+    int (*get_context)(void **context);
+    int (*set_context)(void *context);
+} cuda;
+
+static pthread_once_t cuda_started = PTHREAD_ONCE_INIT;
+static pthread_mutex_t preparing = PTHREAD_MUTEX_INITIALIZER;
+static _Thread_local char error_text[1024];
+
+// ---- Errors ------------------------------------------------------------------------------------
+
+const char *sampler_gpu_error(void) { return error_text; }
+
+Status gpu_failure(Status status, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    (void)vsnprintf(error_text, sizeof error_text, format, values);
+    va_end(values);
+    return status;
+}
+
+// CUDA has one error for a driver that is missing and for one that is too old.
+static Status driver_failure(void) {
+    int version = 0;
+    if (cudaDriverGetVersion(&version) != cudaSuccess || version == 0)
+        return gpu_failure(STATUS_CUDA_ERROR, "no NVIDIA driver is installed (CUDA error 35)");
+    return gpu_failure(STATUS_CUDA_ERROR,
+                       "the NVIDIA driver is too old (CUDA error 35): it runs CUDA %d.%d, and this "
+                       "build needs CUDA %d; update it, or build sampler with an older nvcc",
+                       version / 1000, version % 1000 / 10, CUDART_VERSION / 1000);
+}
+
+static Status status_of(cudaError_t error) {
+    if (error == cudaSuccess) return STATUS_OK;
+    if (error == cudaErrorInsufficientDriver) return driver_failure();
+    return gpu_failure(error == cudaErrorMemoryAllocation ? STATUS_NO_MEMORY : STATUS_CUDA_ERROR,
+                       "%s (CUDA error %d)%s", cudaGetErrorString(error), (int)error,
+                       error == cudaErrorNoKernelImageForDevice
+                           ? "; this build has " SAMPLER_CUDA_ARCHITECTURES
+                           : "");
+}
+
+// ---- Starting ----------------------------------------------------------------------------------
+
+static cudaError_t find_driver_call(const char *name, void *function) {
+    enum { CUDA_12_0 = 12000 };
+    enum cudaDriverEntryPointQueryResult found = cudaDriverEntryPointSymbolNotFound;
+    cudaError_t error =
+        cudaGetDriverEntryPointByVersion(name, function, CUDA_12_0, cudaEnableDefault, &found);
+    return error || found == cudaDriverEntryPointSuccess ? error : cudaErrorSymbolNotFound;
+}
+
+static void start_cuda_once(void) {
+    cudaError_t error = cudaGetDeviceCount(&cuda.device_count);
+    if (!error) error = find_driver_call("cuCtxGetCurrent", (void *)&cuda.get_context);
+    if (!error) error = find_driver_call("cuCtxSetCurrent", (void *)&cuda.set_context);
+    if (!error) cuda.devices = calloc((size_t)cuda.device_count, sizeof *cuda.devices);
+    cuda.error = error || cuda.devices ? error : cudaErrorMemoryAllocation;
+}
+
+static Status start_cuda(void) {
+    pthread_once(&cuda_started, start_cuda_once);
+    return status_of(cuda.error);
+}
+
+static Status check_device(int device) {
+    Status status = start_cuda();
+    if (status != STATUS_OK || (device >= 0 && device < cuda.device_count)) return status;
+    return gpu_failure(STATUS_REFUSED, "there is no device cuda:%d; the last GPU here is cuda:%d",
+                       device, cuda.device_count - 1);
+}
+
+static void *current_context(void) {
+    void *context = NULL;
+    return cuda.get_context(&context) == 0 ? context : NULL;
+}
+
+// ---- Visits ------------------------------------------------------------------------------------
+
+static cudaError_t create_pool(int device, cudaMemPool_t *pool) {
+    struct cudaMemPoolProps properties = {
+        .allocType = cudaMemAllocationTypePinned,
+        .location = {.type = cudaMemLocationTypeDevice, .id = device},
+    };
+    uint64_t kept = POOL_KEEPS_BYTES;
+    cudaError_t error = cudaMemPoolCreate(pool, &properties);
+    return error ? error : cudaMemPoolSetAttribute(*pool, cudaMemPoolAttrReleaseThreshold, &kept);
+}
+
+static cudaError_t prepare_device(int device, CachedDevice *cached) {
+    cudaError_t error = cudaSuccess;
+    pthread_mutex_lock(&preparing);
+    if (!atomic_load(&cached->context)) {
+        error = prepare_card(device, &cached->device.card);
+        if (!error) error = create_pool(device, &cached->device.pool);
+        if (!error) atomic_store(&cached->context, current_context());
+    }
+    pthread_mutex_unlock(&preparing);
+    return error;
+}
+
+Status begin_visit(int device, Visit *visit) {
+    Status status = check_device(device);
+    if (status != STATUS_OK) return status;
+    CachedDevice *cached = &cuda.devices[device];
+    void *context = atomic_load(&cached->context);
+    visit->device = &cached->device;
+    visit->previous_context = current_context();
+    visit->switched = !context || context != visit->previous_context;
+    cudaError_t error = visit->switched ? cudaSetDevice(device) : cudaSuccess;
+    if (error) return status_of(error);
+
+    visit->previous_mode = cudaStreamCaptureModeRelaxed;
+    error = cudaThreadExchangeStreamCaptureMode(&visit->previous_mode);
+    if (!error && !context) error = prepare_device(device, cached);
+    return error ? end_visit(visit, error) : STATUS_OK;
+}
+
+Status end_visit(Visit *visit, cudaError_t error) {
+    cudaThreadExchangeStreamCaptureMode(&visit->previous_mode);
+    if (visit->switched) cuda.set_context(visit->previous_context);
+    return status_of(error);
+}
+
+// ---- Questions ---------------------------------------------------------------------------------
+
+const char *sampler_gpu_architectures(void) { return SAMPLER_CUDA_ARCHITECTURES; }
+
+Status sampler_gpu_count(int *count) {
+    Status status = start_cuda();
+    *count = status == STATUS_OK ? cuda.device_count : 0;
+    return status;
+}
+
+Status sampler_gpu_describe(int device, GpuInfo *info) {
+    struct cudaDeviceProp properties;
+    Status status = check_device(device);
+    if (status == STATUS_OK) status = status_of(cudaGetDeviceProperties(&properties, device));
+    if (status != STATUS_OK) return status;
+    (void)snprintf(info->name, sizeof info->name, "%s", properties.name);
+    info->major = properties.major;
+    info->minor = properties.minor;
+    info->memory_bytes = (int64_t)properties.totalGlobalMem;
+    return STATUS_OK;
+}
+
+Status sampler_gpu_current_device(int *device) {
+    *device = 0;
+    Status status = start_cuda();
+    // With no context the runtime would name the device of our own last visit.
+    return status == STATUS_OK && current_context() ? status_of(cudaGetDevice(device)) : status;
+}

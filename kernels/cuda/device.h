@@ -1,0 +1,31 @@
+// What the host code shares: each device's cached state, visits to it, and CUDA's errors.
+#ifndef SAMPLER_CUDA_DEVICE_H
+#define SAMPLER_CUDA_DEVICE_H
+
+#include "launch.h"
+
+typedef struct {
+    Card card;
+    cudaMemPool_t pool;
+} Device;
+
+// While a visit lasts its device is current, and the thread's calls cannot break a capture of some
+// other stream. All CUDA work happens inside one.
+typedef struct {
+    const Device *device;
+    void *previous_context;
+    bool switched;
+    enum cudaStreamCaptureMode previous_mode;
+} Visit;
+
+// A visit that failed to begin is not ended.
+Status begin_visit(int device, Visit *visit);
+// Returns the status for `error`, the outcome of the visit's work.
+Status end_visit(Visit *visit, cudaError_t error);
+
+// Sets the thread's error text.
+__attribute__((format(printf, 2, 3))) Status gpu_failure(Status status, const char *format, ...);
+
+cudaError_t stream_is_capturing(cudaStream_t stream, bool *capturing);
+
+#endif

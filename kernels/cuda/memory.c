@@ -1,0 +1,94 @@
+// Finds out where memory is, and allocates and frees it in stream order.
+#include "device.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+static MemoryKind kind_of(enum cudaMemoryType type) {
+    switch (type) {
+    case cudaMemoryTypeHost: return MEMORY_PINNED;
+    case cudaMemoryTypeManaged: return MEMORY_MANAGED;
+    case cudaMemoryTypeDevice: return MEMORY_DEVICE;
+    default: return MEMORY_PAGEABLE;
+    }
+}
+
+Status sampler_gpu_locate(int device, const void *pointer, GpuMemory *memory) {
+    Visit visit;
+    Status status = begin_visit(device, &visit);
+    if (status != STATUS_OK) return status;
+    struct cudaPointerAttributes found = {0};
+    cudaError_t error = cudaPointerGetAttributes(&found, pointer);
+    *memory = (GpuMemory){kind_of(found.type), found.device, found.devicePointer};
+    // Memory that is pinned but not mapped for this device has to be copied like any other.
+    if (memory->kind == MEMORY_PINNED && !memory->address) memory->kind = MEMORY_PAGEABLE;
+    if (memory->kind == MEMORY_PAGEABLE) memory->address = NULL;
+    return end_visit(&visit, error);
+}
+
+// A garbage collector may free a result at any time, but a stream that is being captured can free
+// only what the graph allocated. Such memory waits here for the next use of its stream.
+typedef struct Postponed {
+    struct Postponed *next;
+    GpuQueue queue;
+    void *pointer;
+} Postponed;
+
+static Postponed *postponed;
+static pthread_mutex_t postponed_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void postpone_free(GpuQueue queue, void *pointer) {
+    Postponed *entry = malloc(sizeof *entry);
+    if (!entry) return;
+    pthread_mutex_lock(&postponed_lock);
+    *entry = (Postponed){postponed, queue, pointer};
+    postponed = entry;
+    pthread_mutex_unlock(&postponed_lock);
+}
+
+static void free_postponed(GpuQueue queue) {
+    pthread_mutex_lock(&postponed_lock);
+    for (Postponed **link = &postponed; *link;) {
+        Postponed *entry = *link;
+        if (entry->queue.device == queue.device && entry->queue.stream == queue.stream) {
+            cudaFreeAsync(entry->pointer, queue.stream);
+            *link = entry->next;
+            free(entry);
+        } else {
+            link = &entry->next;
+        }
+    }
+    pthread_mutex_unlock(&postponed_lock);
+}
+
+Status sampler_gpu_allocate(GpuQueue queue, size_t bytes, void **pointer) {
+    Visit visit;
+    Status status = begin_visit(queue.device, &visit);
+    if (status != STATUS_OK) return status;
+    bool capturing = false;
+    cudaError_t error = stream_is_capturing(queue.stream, &capturing);
+    if (!error && !capturing) {
+        free_postponed(queue);
+        error =
+            cudaMallocFromPoolAsync(pointer, bytes ? bytes : 1, visit.device->pool, queue.stream);
+    }
+    status = end_visit(&visit, error);
+    if (status != STATUS_OK || !capturing) return status;
+    return gpu_failure(STATUS_REFUSED, "a result for this kind of array cannot be allocated during "
+                                       "a CUDA graph capture; pass `out`");
+}
+
+void sampler_gpu_free(GpuQueue queue, void *pointer) {
+    Visit visit;
+    if (begin_visit(queue.device, &visit) != STATUS_OK) return;
+    bool capturing = false;
+    cudaError_t error = stream_is_capturing(queue.stream, &capturing);
+    if (capturing || error == cudaErrorStreamCaptureImplicit) {
+        postpone_free(queue, pointer);
+    } else {
+        free_postponed(queue);
+        cudaFreeAsync(pointer, queue.stream);
+    }
+    // Nobody could act on a failure here, and it must not replace the text of one being reported.
+    end_visit(&visit, cudaSuccess);
+}

@@ -1,0 +1,184 @@
+// Runs a job: brings its host arguments to the GPU, launches it, and fetches its host results.
+#include "device.h"
+#include "packing.h"
+#include "pinned.h"
+
+#include <stdlib.h>
+
+enum { STAGED_ALIGNMENT = 256 };
+
+static const uint64_t NO_BAD_ROW = UINT64_MAX;
+static LaunchOverride launch_override;
+
+void sampler_gpu_override_launch(LaunchOverride override) { launch_override = override; }
+
+typedef struct {
+    OperandId id;
+    size_t offset;
+    Packing packing;
+} Staged;
+
+// One block of device memory for all the host operands that do not travel inside the job.
+typedef struct {
+    char *block;
+    size_t bytes;
+    int count;
+    Staged operands[OPERAND_COUNT];
+    bool has_results;
+} Stage;
+
+static size_t round_up(size_t bytes, size_t multiple) {
+    return (bytes + multiple - 1) / multiple * multiple;
+}
+
+// Kernels read whole rows with loads that work on global memory only.
+static bool may_be_inline(const Job *job, OperandId id) {
+    if (id == ARG_BIAS) return job->operands[ARG_BIAS_IDS].place != PLACE_NONE;
+    return id < FIRST_OUT && id != ARG_LOGITS && id != ARG_DRAFT_PROBS;
+}
+
+static void plan_stage(Job *job, Stage *stage) {
+    stage->bytes = 0;
+    stage->count = 0;
+    stage->has_results = false;
+    size_t inline_used = 0;
+    for (OperandId id = 0; id < OPERAND_COUNT; id++) {
+        Operand *operand = &job->operands[id];
+        if (operand->place != PLACE_HOST) continue;
+        Packing packing = plan_packing(job, id);
+        if (may_be_inline(job, id) && inline_used + packing.bytes <= JOB_INLINE_BYTES) {
+            pack(&packing, job->inline_bytes + inline_used);
+            operand->place = PLACE_INLINE;
+            operand->data = NULL;
+            operand->scalar.integer = (int64_t)inline_used;
+            inline_used += round_up(packing.bytes, sizeof(Number));
+        } else {
+            size_t offset = round_up(stage->bytes, STAGED_ALIGNMENT);
+            stage->operands[stage->count++] = (Staged){id, offset, packing};
+            stage->bytes = offset + packing.bytes;
+            stage->has_results |= id >= FIRST_OUT;
+        }
+    }
+}
+
+// ---- Results stay on the GPU: nothing waits -----------------------------------------------------
+
+static cudaError_t queue_upload(const Stage *stage, GpuQueue queue) {
+    PinnedBuffer *buffer = NULL;
+    cudaError_t error = take_pinned(queue.device, stage->bytes, &buffer);
+    if (error) return error;
+    for (int i = 0; i < stage->count; i++)
+        pack(&stage->operands[i].packing, buffer->data + stage->operands[i].offset);
+    error = cudaMemcpyAsync(stage->block, buffer->data, stage->bytes, cudaMemcpyHostToDevice,
+                            queue.stream);
+    cudaError_t returning = return_pinned(buffer, queue.stream);
+    return error ? error : returning;
+}
+
+// ---- Results go to the host: the call waits anyway, so a batch of any size pins no memory -------
+
+static cudaError_t copy_and_wait(void *to, const void *from, size_t bytes, cudaStream_t stream) {
+    cudaError_t error = cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream);
+    return error ? error : cudaStreamSynchronize(stream);
+}
+
+// Uploads an argument or downloads a result.
+static cudaError_t transfer(const Stage *stage, const Staged *staged, cudaStream_t stream) {
+    const Packing *packing = &staged->packing;
+    if (packing->bytes == 0) return cudaSuccess;
+    char *scratch = packing->is_dense ? NULL : malloc(packing->bytes);
+    if (!packing->is_dense && !scratch) return cudaErrorMemoryAllocation;
+    char *on_host = scratch ? scratch : packing->host;
+    char *on_device = stage->block + staged->offset;
+    cudaError_t error = cudaSuccess;
+    if (staged->id < FIRST_OUT) {
+        if (scratch) pack(packing, scratch);
+        error = copy_and_wait(on_device, on_host, packing->bytes, stream);
+    } else {
+        error = copy_and_wait(on_host, on_device, packing->bytes, stream);
+        if (scratch && !error) unpack(packing, scratch);
+    }
+    free(scratch);
+    return error;
+}
+
+static cudaError_t run_and_fetch(Job *job, const Stage *stage, const Card *card,
+                                 cudaStream_t stream, BadRow *first_bad) {
+    uint64_t word = NO_BAD_ROW;
+    cudaError_t error = copy_and_wait(job->first_bad_row, &word, sizeof word, stream);
+    const Staged *staged = stage->operands;
+    for (; !error && staged->id < FIRST_OUT; staged++)
+        error = transfer(stage, staged, stream);
+    if (!error) error = launch_job(job, card, &launch_override, stream);
+    if (!error) error = copy_and_wait(&word, job->first_bad_row, sizeof word, stream);
+    for (; !error && staged < stage->operands + stage->count; staged++)
+        error = transfer(stage, staged, stream);
+    if (!error && word != NO_BAD_ROW)
+        *first_bad = (BadRow){.row = (int64_t)(word >> 8), .cause = (Cause)(word & 0xFF)};
+    return error;
+}
+
+// ---- Either way --------------------------------------------------------------------------------
+
+static cudaError_t run_with_host_operands(Job *job, const Device *device, GpuQueue queue,
+                                          BadRow *first_bad) {
+    Stage stage;
+    plan_stage(job, &stage);
+    if (stage.count == 0) return launch_job(job, &device->card, &launch_override, queue.stream);
+
+    size_t word_offset = round_up(stage.bytes, sizeof NO_BAD_ROW);
+    cudaError_t error = cudaMallocFromPoolAsync(
+        (void **)&stage.block, word_offset + sizeof NO_BAD_ROW, device->pool, queue.stream);
+    if (error) return error;
+    for (int i = 0; i < stage.count; i++) {
+        Operand *operand = &job->operands[stage.operands[i].id];
+        operand->place = PLACE_DEVICE;
+        operand->data = stage.block + stage.operands[i].offset;
+    }
+    if (stage.has_results) {
+        job->first_bad_row = (uint64_t *)(stage.block + word_offset);
+        error = run_and_fetch(job, &stage, &device->card, queue.stream, first_bad);
+    } else {
+        error = queue_upload(&stage, queue);
+        if (!error) error = launch_job(job, &device->card, &launch_override, queue.stream);
+    }
+    cudaError_t freeing = cudaFreeAsync(stage.block, queue.stream);
+    return error ? error : freeing;
+}
+
+static bool has_rows(const Job *job) {
+    for (int axis = 0; axis < job->axes; axis++)
+        if (job->shape[axis] == 0) return false;
+    return true;
+}
+
+static OperandId first_host_operand(const Job *job) {
+    OperandId id = 0;
+    while (id < OPERAND_COUNT && job->operands[id].place != PLACE_HOST)
+        id++;
+    return id;
+}
+
+Status sampler_gpu_run(Job *job, GpuQueue queue, GpuOutcome *outcome) {
+    *outcome = (GpuOutcome){.first_bad = {.cause = CAUSE_NONE}, .refused = OPERAND_COUNT};
+    job->first_bad_row = NULL;
+    Visit visit;
+    Status status = begin_visit(queue.device, &visit);
+    if (status != STATUS_OK) return status;
+    if (!has_rows(job)) return end_visit(&visit, cudaSuccess);
+
+    OperandId on_host = first_host_operand(job);
+    if (on_host == OPERAND_COUNT)
+        return end_visit(&visit,
+                         launch_job(job, &visit.device->card, &launch_override, queue.stream));
+
+    bool capturing = false;
+    cudaError_t error = stream_is_capturing(queue.stream, &capturing);
+    if (!error && !capturing)
+        error = run_with_host_operands(job, visit.device, queue, &outcome->first_bad);
+    status = end_visit(&visit, error);
+    if (!capturing) return status;
+    outcome->refused = on_host;
+    return gpu_failure(STATUS_REFUSED, "a CUDA graph cannot read or write pageable host memory; "
+                                       "use device or pinned memory during a capture");
+}

@@ -1,0 +1,92 @@
+// Orders streams, waits for them, and marks points in them.
+#include "device.h"
+
+#include <stdlib.h>
+
+struct GpuMark {
+    int device;
+    cudaEvent_t event;
+};
+
+cudaError_t stream_is_capturing(cudaStream_t stream, bool *capturing) {
+    enum cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    cudaError_t error = cudaStreamIsCapturing(stream, &status);
+    *capturing = !error && status != cudaStreamCaptureStatusNone;
+    return error;
+}
+
+Status sampler_gpu_is_capturing(GpuQueue queue, bool *capturing) {
+    Visit visit;
+    Status status = begin_visit(queue.device, &visit);
+    if (status != STATUS_OK) return status;
+    return end_visit(&visit, stream_is_capturing(queue.stream, capturing));
+}
+
+static cudaError_t record_new_event(cudaStream_t stream, cudaEvent_t *event) {
+    cudaError_t error = cudaEventCreateWithFlags(event, cudaEventDisableTiming);
+    if (error) return error;
+    error = cudaEventRecord(*event, stream);
+    if (error) cudaEventDestroy(*event);
+    return error;
+}
+
+static cudaError_t order_streams(cudaStream_t later, cudaStream_t earlier) {
+    bool later_captured = false;
+    bool earlier_captured = false;
+    cudaError_t error = stream_is_capturing(later, &later_captured);
+    if (!error) error = stream_is_capturing(earlier, &earlier_captured);
+    // Captured work runs when its graph is launched, so it has no order with live work. Linking the
+    // two would break the capture, or draw the live stream into it.
+    if (error || later_captured != earlier_captured) return error;
+
+    cudaEvent_t event = NULL;
+    error = record_new_event(earlier, &event);
+    if (error) return error;
+    error = cudaStreamWaitEvent(later, event, 0);
+    cudaEventDestroy(event); // CUDA keeps it until the wait is over
+    return error;
+}
+
+static cudaStream_t canonical(void *stream) { return stream ? stream : cudaStreamLegacy; }
+
+Status sampler_gpu_order(GpuQueue later, void *earlier) {
+    if (canonical(later.stream) == canonical(earlier)) return STATUS_OK;
+    Visit visit;
+    Status status = begin_visit(later.device, &visit);
+    if (status != STATUS_OK) return status;
+    return end_visit(&visit, order_streams(later.stream, earlier));
+}
+
+Status sampler_gpu_wait(GpuQueue queue) {
+    Visit visit;
+    Status status = begin_visit(queue.device, &visit);
+    if (status != STATUS_OK) return status;
+    return end_visit(&visit, cudaStreamSynchronize(queue.stream));
+}
+
+Status sampler_gpu_mark(GpuQueue queue, GpuMark **mark) {
+    Visit visit;
+    Status status = begin_visit(queue.device, &visit);
+    if (status != STATUS_OK) return status;
+    *mark = malloc(sizeof **mark);
+    if (!*mark) return end_visit(&visit, cudaErrorMemoryAllocation);
+    (*mark)->device = queue.device;
+    cudaError_t error = record_new_event(queue.stream, &(*mark)->event);
+    if (error) {
+        free(*mark);
+        *mark = NULL;
+    }
+    return end_visit(&visit, error);
+}
+
+bool sampler_gpu_retire_mark(GpuMark *mark) {
+    bool passed = true;
+    Visit visit;
+    if (begin_visit(mark->device, &visit) == STATUS_OK) {
+        passed = cudaEventQuery(mark->event) != cudaErrorNotReady;
+        if (passed) cudaEventDestroy(mark->event);
+        end_visit(&visit, cudaSuccess);
+    }
+    if (passed) free(mark);
+    return passed;
+}
