@@ -1,0 +1,118 @@
+// Reads and writes single elements of any dtype.
+#ifndef SAMPLER_COMMON_ELEMENTS_H
+#define SAMPLER_COMMON_ELEMENTS_H
+
+#include "../sampler.h"
+#include "portable.h"
+
+SHARED_WITH_HOST int element_bytes(int dtype) {
+    switch (dtype) {
+    case DTYPE_INT8:
+    case DTYPE_UINT8: return 1;
+    case DTYPE_FLOAT16:
+    case DTYPE_BFLOAT16:
+    case DTYPE_INT16:
+    case DTYPE_UINT16: return 2;
+    case DTYPE_FLOAT32:
+    case DTYPE_INT32:
+    case DTYPE_UINT32: return 4;
+    default: return 8;
+    }
+}
+
+SHARED float bfloat16_value(uint16_t bits) { return float_of((uint32_t)bits << 16); }
+
+// Rounds to nearest even. The only NaN that may come is the canonical one.
+SHARED uint16_t bfloat16_from(float value) {
+    const uint32_t bits = bits_of(value);
+    return (uint16_t)((bits + 0x7FFFU + ((bits >> 16) & 1)) >> 16);
+}
+
+SHARED float float16_value(uint16_t bits) {
+    const uint32_t magnitude = (uint32_t)(bits & 0x7FFFU) << 13;
+    const float value = magnitude >= 0x0F800000U ? float_of(magnitude | 0x7F800000U)
+                                                 : float_of(magnitude) * 0x1p112F;
+    return bits & 0x8000U ? -value : value;
+}
+
+// Rounds to nearest even.
+SHARED uint16_t float16_from(float value) {
+    if (value != value) return 0x7E00U;
+    const uint32_t sign = (bits_of(value) >> 16) & 0x8000U;
+    const uint32_t bits = bits_of(value) & 0x7FFFFFFFU;
+    if (bits >= 0x47800000U) return (uint16_t)(sign | 0x7C00U);
+    // Floats just above 0.5 are spaced as float16's subnormals are, so the addition rounds.
+    if (bits < 0x38800000U) return (uint16_t)(sign | (bits_of(float_of(bits) + 0.5F) & 0x7FFU));
+    return (uint16_t)(sign | ((bits - 0x38000000U + 0xFFFU + ((bits >> 13) & 1)) >> 13));
+}
+
+SHARED int64_t read_integer(const char *address, int dtype) {
+    switch (dtype) {
+    case DTYPE_INT8: return *(const int8_t *)address;
+    case DTYPE_UINT8: return *(const uint8_t *)address;
+    case DTYPE_INT16: return (int16_t)*(const Loose16 *)address;
+    case DTYPE_UINT16: return *(const Loose16 *)address;
+    case DTYPE_INT32: return (int32_t)*(const Loose32 *)address;
+    case DTYPE_UINT32: return *(const Loose32 *)address;
+    default: return (int64_t)*(const Loose64 *)address;
+    }
+}
+
+SHARED float read_float(const char *address, int dtype) {
+    switch (dtype) {
+    case DTYPE_FLOAT32: return float_of(*(const Loose32 *)address);
+    case DTYPE_FLOAT16: return float16_value(*(const Loose16 *)address);
+    case DTYPE_BFLOAT16: return bfloat16_value(*(const Loose16 *)address);
+    case DTYPE_FLOAT64: return (float)*(const LooseDouble *)address;
+    case DTYPE_UINT64: return (float)*(const Loose64 *)address;
+    default: return (float)read_integer(address, dtype);
+    }
+}
+
+SHARED double read_double(const char *address, int dtype) {
+    return dtype == DTYPE_FLOAT64 ? *(const LooseDouble *)address : read_float(address, dtype);
+}
+
+// One row's vector of an operand.
+typedef struct {
+    char *data;
+    int64_t step;
+    int32_t length; // 0 unless given
+    uint8_t dtype;
+    bool given;
+} Strip;
+
+SHARED char *strip_address(const Strip *strip, int position) {
+    return strip->data + position * strip->step;
+}
+
+SHARED bool strip_is_packed(const Strip *strip, int dtype) {
+    return strip->dtype == dtype && strip->step == element_bytes(dtype);
+}
+
+SHARED float strip_float(const Strip *strip, int position) {
+    return read_float(strip_address(strip, position), strip->dtype);
+}
+
+SHARED int64_t strip_integer(const Strip *strip, int position) {
+    return read_integer(strip_address(strip, position), strip->dtype);
+}
+
+SHARED void strip_set_float(const Strip *strip, int position, float value) {
+    char *address = strip_address(strip, position);
+    if (strip->dtype == DTYPE_FLOAT32)
+        *(Loose32 *)address = bits_of(value);
+    else
+        *(Loose16 *)address =
+            strip->dtype == DTYPE_FLOAT16 ? float16_from(value) : bfloat16_from(value);
+}
+
+SHARED void strip_set_integer(const Strip *strip, int position, int64_t value) {
+    char *address = strip_address(strip, position);
+    if (strip->dtype == DTYPE_INT32)
+        *(Loose32 *)address = (uint32_t)value;
+    else
+        *(Loose64 *)address = (uint64_t)value;
+}
+
+#endif

@@ -1,0 +1,49 @@
+// Which tokens are kept: every filter, order and tie rule, as one cut.
+#ifndef SAMPLER_COMMON_FILTERS_H
+#define SAMPLER_COMMON_FILTERS_H
+
+#include "primitives.h"
+
+SHARED Measure measure_weights(const Job *job, float max, float temperature) {
+    return job->from_logits ? measure_logits(max, temperature) : measure_given(max);
+}
+
+SHARED Rank min_p_cut(const Job *job, float max, float temperature, float min_p) {
+    if (min_p == 0.0F) return KEEP_ALL;
+    const double log_slack = -1.0000050000333335e-5; // ln(FILTER_SLACK)
+    const double lowest = job->from_logits ? max + temperature * (precise_log(min_p) + log_slack)
+                                           : max * (min_p * FILTER_SLACK);
+    if (lowest <= -FLT_MAX) return KEEP_ALL;
+    const float nearest = (float)lowest;
+    return cut_at_value(nearest < lowest ? next_above(nearest) : nearest);
+}
+
+SHARED Rank kept_cut(Row *row, const Job *job, const Setting *settings, float max) {
+    const bool greedy = settings[ARG_TEMPERATURE].real == 0.0F;
+    const bool keep_ties = job->keep_ties && !greedy;
+    const float temperature =
+        greedy || job->order == ORDER_LLAMA_CPP ? 1.0F : settings[ARG_TEMPERATURE].real;
+    const int64_t top_k = greedy ? 1 : settings[ARG_TOP_K].integer;
+    const uint64_t top_p = top_k == 1 ? TOP_P_OFF : settings[ARG_TOP_P].fraction;
+    const Rank by_min_p = min_p_cut(job, max, temperature, settings[ARG_MIN_P].real);
+
+    // The tokens whose weight top_p takes its share of. Unless that hides min_p from top_k,
+    // top_k's search can stop at min_p's cut.
+    const bool share_of_top_k = job->order == ORDER_TRANSFORMERS || job->order == ORDER_LLAMA_CPP;
+    Rank shared = share_of_top_k && top_p != TOP_P_OFF ? KEEP_ALL : by_min_p;
+    if (top_k > 0 && top_k < job_row_length(job)) {
+        shared = row_select(row, measure_count(), (uint64_t)top_k, shared, 0);
+        if (keep_ties) shared = cut_with_ties(shared);
+    }
+    const Rank cut = shorter_cut(shared, by_min_p);
+    if (top_p == TOP_P_OFF) return cut;
+
+    if (job->order == ORDER_JOINT) shared = KEEP_ALL;
+    const Measure weights = measure_weights(job, max, temperature);
+    const uint64_t total = row_total(row, weights, shared, false);
+    const Rank nucleus = row_select(row, weights, fraction_of(total, top_p) + 1, cut,
+                                    shared == KEEP_ALL ? total : 0);
+    return keep_ties ? cut_with_ties(nucleus) : nucleus;
+}
+
+#endif

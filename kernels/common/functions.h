@@ -1,0 +1,151 @@
+// The public functions for one row, composed from a back end's primitives.
+#ifndef SAMPLER_COMMON_FUNCTIONS_H
+#define SAMPLER_COMMON_FUNCTIONS_H
+
+#include "filters.h"
+#include "softmax.h"
+#include "verdict.h"
+
+// Philox's `draw` for verify_draft, apart from any that the draft's own sampling used.
+#define DRAW_ACCEPT 0x80000000U
+#define DRAW_AGAIN 0x80000001U
+
+// A good row's filtered distribution.
+typedef struct {
+    Measure weights;
+    Rank cut;
+    Normaliser sum;
+} Kept;
+
+SHARED Randomness row_randomness(const Job *job, const Task *task, uint32_t first_draw) {
+    const bool verifies = job->function == FUNCTION_VERIFY_DRAFT;
+    const int64_t lane = job->first_lane + (verifies ? task->index.at[0] : task->index.number);
+    const Randomness random = {task->settings[ARG_SEED].fraction,
+                               task->settings[ARG_OFFSET].fraction +
+                                   (uint64_t)(verifies ? task->index.at[1] : 0),
+                               task->settings[ARG_UNIFORM].fraction,
+                               job->seed_per_row ? 0 : (uint32_t)lane,
+                               first_draw,
+                               job_has(job, ARG_UNIFORM)};
+    return random;
+}
+
+SHARED int task_token(const Task *task) { return (int)task->settings[ARG_TOKEN].integer; }
+
+SHARED bool weighs_draft(const Task *task) {
+    return task_strip(task, ARG_DRAFT_PROBS)->given && task_token(task) >= 0;
+}
+
+SHARED float kept_output(const Output *output, Rank cut, float logit, int id) {
+    return rank_of(logit, id) >= cut ? output_value(output, logit) : output->fill;
+}
+
+SHARED void write_score(const Row *row, const Task *task, float logprob, uint64_t rank, int kept,
+                        float top_padding) {
+    if (row_worker(row) == 0) {
+        strip_set_float(task_strip(task, OUT_LOGPROB), 0, logprob);
+        strip_set_integer(task_strip(task, OUT_RANK), 0, (int64_t)rank);
+        strip_set_integer(task_strip(task, OUT_COUNT), 0, kept);
+    }
+    const Strip *top_ids = task_strip(task, OUT_TOP_IDS);
+    for (int64_t i = kept + row_worker(row); i < top_ids->length; i += row_workers(row)) {
+        strip_set_integer(top_ids, (int)i, -1);
+        strip_set_float(task_strip(task, OUT_TOP_LOGPROBS), (int)i, top_padding);
+    }
+}
+
+SHARED void score_token(Row *row, const Task *task, const Kept *kept) {
+    const float temperature = weighing_temperature(task->settings[ARG_TEMPERATURE].real);
+    const Output output = output_logprobs(kept->weights, kept->sum, temperature);
+    const int count = (int)row_total(row, measure_count(), kept->cut, false);
+    const int token = task_token(task);
+    float logprob = CANONICAL_NAN;
+    uint64_t rank = 0;
+    if (token >= 0) {
+        const float logit = row_logit(row, token);
+        logprob = kept_output(&output, kept->cut, logit, token);
+        rank = row_total(row, measure_count(), rank_of(logit, token), false);
+    }
+    write_score(row, task, logprob, rank, count, -INFINITY);
+    const int listed = smaller(count, task_strip(task, OUT_TOP_IDS)->length);
+    if (listed > 0) row_write_top(row, &output, listed);
+}
+
+// Accepts the draft token, or else leaves in `kept` what its replacement is drawn from.
+SHARED bool accept_draft(Row *row, const Job *job, const Task *task, Kept *kept) {
+    const int token = task_token(task);
+    const Output output = output_probs(kept->weights, kept->sum);
+    const float p = kept_output(&output, kept->cut, row_logit(row, token), token);
+    const float q = strip_float(task_strip(task, ARG_DRAFT_PROBS), token);
+    const Randomness random = row_randomness(job, task, DRAW_ACCEPT);
+    if ((double)random_fraction(&random, 0) * 0x1p-64 * q < p) {
+        if (row_worker(row) == 0)
+            strip_set_integer(task_strip(task, OUT_TOKENS), 0, VERDICT_ACCEPTED);
+        return true;
+    }
+    kept->weights.kind = MEASURE_RESIDUAL;
+    kept->weights.reciprocal = output.factor;
+    kept->sum.total = row_total(row, kept->weights, kept->cut, true);
+    if (kept->sum.total == 0) {
+        kept->weights.kind = MEASURE_LOGITS;
+        kept->sum.total = row_total(row, kept->weights, kept->cut, true);
+    }
+    return false;
+}
+
+SHARED void draw_tokens(Row *row, const Job *job, const Task *task, Kept kept) {
+    if (weighs_draft(task) && accept_draft(row, job, task, &kept)) return;
+    const Randomness random =
+        row_randomness(job, task, job_has(job, ARG_DRAFT_PROBS) ? DRAW_AGAIN : 0);
+    row_draw(row, kept.weights, kept.cut, kept.sum.total, &random);
+}
+
+// Writes all but the dense result, and returns what that holds.
+SHARED Output finish_good_row(Row *row, const Job *job, const Task *task, float max, Rank cut) {
+    if (job->function == FUNCTION_MASK_LOGITS) return output_constant(OUTPUT_LOGITS, -INFINITY);
+    const float temperature = task->settings[ARG_TEMPERATURE].real;
+    const bool draws = job_has(job, OUT_TOKENS);
+    Kept kept = {measure_weights(job, max, weighing_temperature(temperature)), cut, {0, 0.0F}};
+    kept.sum.total = row_total(row, kept.weights, cut, draws);
+    if (is_softmax(job))
+        return softmax_output(job->function, kept.weights, kept.sum.total, max, temperature,
+                              task->settings[ARG_SINK].real);
+    if (job->function == FUNCTION_LOGPROBS) score_token(row, task, &kept);
+    if (draws) draw_tokens(row, job, task, kept);
+    return output_probs(kept.weights, kept.sum);
+}
+
+SHARED Output finish_bad_row(Row *row, const Job *job, const Task *task, float max, Cause cause) {
+    const Strip *tokens = task_strip(task, OUT_TOKENS);
+    const bool verifies = job->function == FUNCTION_VERIFY_DRAFT;
+    const int64_t token =
+        verifies ? verdict_of_bad_row(cause) : task->settings[ARG_INVALID_TOKEN].integer;
+    for (int64_t draw = row_worker(row); draw < tokens->length; draw += row_workers(row))
+        strip_set_integer(tokens, (int)draw, token);
+    if (tokens->given && !verifies && row_worker(row) == 0)
+        report_bad_row(job, task->index.number, cause);
+    if (job->function == FUNCTION_LOGPROBS)
+        write_score(row, task, CANONICAL_NAN, 0, 0, CANONICAL_NAN);
+    const bool sink_may_take_all = is_softmax(job) && cause == CAUSE_NOTHING_TO_KEEP;
+    return output_constant(OUTPUT_FILL, sink_may_take_all
+                                            ? softmax_fill(job, max, task->settings[ARG_SINK].real)
+                                            : CANONICAL_NAN);
+}
+
+SHARED Cause judge_row(Row *row, const Task *task, float max) {
+    if (max == -INFINITY) return CAUSE_NOTHING_TO_KEEP;
+    if (!(max <= FLT_MAX)) return CAUSE_NOT_FINITE;
+    return weighs_draft(task) && !row_draft_is_sound(row) ? CAUSE_DRAFT_PROBS : CAUSE_NONE;
+}
+
+// Unless the row's settings and ids are `in_range`, its logits are never read.
+SHARED void run_row(Row *row, const Job *job, const Task *task, bool in_range) {
+    const float max = in_range ? row_max(row) : 0.0F;
+    const Cause cause = in_range ? judge_row(row, task, max) : CAUSE_OUT_OF_RANGE;
+    const Rank cut = cause == CAUSE_NONE ? kept_cut(row, job, task->settings, max) : KEEP_ALL;
+    const Output output = cause == CAUSE_NONE ? finish_good_row(row, job, task, max, cut)
+                                              : finish_bad_row(row, job, task, max, cause);
+    if (job_has(job, OUT_DENSE)) row_write(row, &output, cut);
+}
+
+#endif

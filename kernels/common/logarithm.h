@@ -1,0 +1,38 @@
+// A natural logarithm from IEEE operations alone, so that it has the same bits everywhere.
+#ifndef SAMPLER_COMMON_LOGARITHM_H
+#define SAMPLER_COMMON_LOGARITHM_H
+
+#include "portable.h"
+
+#define LN_2 0.6931471805599453
+
+// twos * ln 2 + rest, with the rest within 1e-7 and exactly 0 for a power of two.
+typedef struct {
+    int twos;
+    float rest;
+} Logarithm;
+
+// ln(count * 2^exponent), for a count from 2 to 1.5 * 2^63.
+SHARED Logarithm logarithm_of(uint64_t count, int exponent) {
+    const int top = highest_bit(count);
+    const int nearest = top + (int)((count >> (top - 1)) & 1);
+    // Subtracting as integers keeps every digit of a count just above a power of two.
+    const float excess =
+        (float)(int64_t)(count - ((uint64_t)1 << nearest)) * power_of_two(-nearest);
+    const float s = excess / (2.0F + excess); // in [-1/7, 1/5]; ln(1 + excess) is 2 atanh(s)
+    const float square = s * s;
+    float series = fmaf(square, 2.0F / 9, 2.0F / 7);
+    series = fmaf(square, series, 2.0F / 5);
+    series = fmaf(square, series, 2.0F / 3);
+    const Logarithm result = {nearest + exponent, fmaf(square * s, series, 2.0F * s)};
+    return result;
+}
+
+// For a value in (0, 1], subnormal or not.
+SHARED double precise_log(float value) {
+    const uint32_t bits = bits_of(value * 0x1p64F);
+    const Logarithm parts = logarithm_of((bits & 0x7FFFFFU) | 0x800000U, (int)(bits >> 23) - 214);
+    return parts.twos * LN_2 + parts.rest;
+}
+
+#endif

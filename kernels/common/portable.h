@@ -1,0 +1,66 @@
+// What lets one source compile as C for the CPU and as CUDA C for the GPU.
+#ifndef SAMPLER_COMMON_PORTABLE_H
+#define SAMPLER_COMMON_PORTABLE_H
+
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __CUDACC__
+#define SHARED static __device__ __forceinline__
+#define SHARED_WITH_HOST static __host__ __device__ __forceinline__
+#define ANY_ALIGNMENT
+#else
+#define SHARED static inline __attribute__((always_inline))
+#define SHARED_WITH_HOST SHARED
+#define ANY_ALIGNMENT __attribute__((aligned(1), may_alias))
+#endif
+
+// For reading and writing callers' arrays, which on the host may start at any byte.
+typedef uint16_t Loose16 ANY_ALIGNMENT;
+typedef uint32_t Loose32 ANY_ALIGNMENT;
+typedef uint64_t Loose64 ANY_ALIGNMENT;
+typedef double LooseDouble ANY_ALIGNMENT;
+
+SHARED uint32_t bits_of(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+SHARED float float_of(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+// The one NaN that results hold.
+#define CANONICAL_NAN float_of(0x7FC00000U)
+
+SHARED_WITH_HOST int smaller(int a, int b) { return a < b ? a : b; }
+SHARED_WITH_HOST int larger(int a, int b) { return a > b ? a : b; }
+SHARED_WITH_HOST int divide_up(int a, int b) { return (a + b - 1) / b; }
+
+// floor(total * fraction / 2^64)
+SHARED uint64_t fraction_of(uint64_t total, uint64_t fraction) {
+#ifdef __CUDACC__
+    return __umul64hi(total, fraction);
+#else
+    return (uint64_t)(((unsigned __int128)total * fraction) >> 64);
+#endif
+}
+
+// floor(log2(value)), for a value above 0.
+SHARED int highest_bit(uint64_t value) {
+#ifdef __CUDACC__
+    return 63 - __clzll((long long)value);
+#else
+    return 63 - __builtin_clzll(value);
+#endif
+}
+
+// For an exponent from -126 to 127.
+SHARED float power_of_two(int exponent) { return float_of((uint32_t)(exponent + 127) << 23); }
+
+#endif

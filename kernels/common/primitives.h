@@ -1,0 +1,48 @@
+// What a back end provides for one row, once it has defined `Row`. Every primitive sees the row
+// after its edits. On the GPU all threads of a cluster make each call, and all get its result.
+#ifndef SAMPLER_COMMON_PRIMITIVES_H
+#define SAMPLER_COMMON_PRIMITIVES_H
+
+#include "output.h"
+#include "philox.h"
+#include "rank.h"
+#include "task.h"
+
+// Reduce. The largest logit, or NaN or +inf if the row holds either. Comes before all the others.
+SHARED float row_max(Row *row);
+
+// Reduce. The measure of the tokens that the cut keeps. `for_draw` says that row_draw may follow.
+SHARED uint64_t row_total(Row *row, Measure measure, Rank cut, bool for_draw);
+
+// Reduce. Whether every draft probability is finite and at least 0.
+SHARED bool row_draft_is_sound(Row *row);
+
+// Select. The shortest cut whose measure reaches `target` (at least 1), or `within` if that is
+// shorter. `whole` is the measure of the whole row where that is known, else 0; it only guides.
+SHARED Rank row_select(Row *row, Measure measure, uint64_t target, Rank within, uint64_t whole);
+
+// Draw. Fills `tokens`. Comes right after the row_total that gave `total` for this measure and cut.
+SHARED void row_draw(Row *row, Measure measure, Rank cut, uint64_t total, const Randomness *random);
+
+// Write. Fills the dense result. Comes last, as that may be the input.
+SHARED void row_write(Row *row, const Output *output, Rank cut);
+
+// Write. Lists the first `count` tokens of the ranking, which the row is known to have.
+SHARED void row_write_top(Row *row, const Output *output, int count);
+
+SHARED float row_logit(Row *row, int id);
+
+// The threads that share the writing of small results, and this one's place among them.
+SHARED int row_workers(const Row *row);
+SHARED int row_worker(const Row *row);
+
+// Lowers the job's record of its first bad row.
+SHARED void record_bad_row(uint64_t *first_bad_row, uint64_t record);
+
+SHARED void write_top_token(const Task *task, const Output *output, int place, Rank rank) {
+    strip_set_integer(task_strip(task, OUT_TOP_IDS), place, rank_id(rank));
+    strip_set_float(task_strip(task, OUT_TOP_LOGPROBS), place,
+                    output_value(output, rank_value(rank)));
+}
+
+#endif

@@ -1,0 +1,40 @@
+// The ranking of tokens as one integer, and the cuts that filters make in it.
+#ifndef SAMPLER_COMMON_RANK_H
+#define SAMPLER_COMMON_RANK_H
+
+#include "portable.h"
+
+// Larger for an earlier token: the logit's key, above the id counted downwards. As a cut, a rank
+// keeps every token that has that rank or a larger one.
+typedef uint64_t Rank;
+
+#define ID_BITS 24
+#define LAST_ID 0xFFFFFF
+
+// Keeps every token but those at -inf.
+#define KEEP_ALL ((Rank)0x00800000U << ID_BITS)
+
+// Integers in the order of the floats.
+SHARED uint32_t key_of(float value) {
+    const uint32_t bits = bits_of(value + 0.0F); // the addition turns -0.0 into 0.0
+    return bits & 0x80000000U ? ~bits : bits | 0x80000000U;
+}
+
+SHARED float value_of_key(uint32_t key) {
+    return float_of(key & 0x80000000U ? key & 0x7FFFFFFFU : ~key);
+}
+
+SHARED float next_above(float value) { return value_of_key(key_of(value) + 1); }
+
+SHARED Rank rank_of(float value, int id) {
+    return (Rank)key_of(value) << ID_BITS | (uint32_t)(LAST_ID - id);
+}
+
+SHARED float rank_value(Rank rank) { return value_of_key((uint32_t)(rank >> ID_BITS)); }
+SHARED int rank_id(Rank rank) { return LAST_ID - (int)(rank & LAST_ID); }
+
+SHARED Rank cut_at_value(float lowest_kept) { return rank_of(lowest_kept, LAST_ID); }
+SHARED Rank cut_with_ties(Rank cut) { return cut & ~(Rank)LAST_ID; }
+SHARED Rank shorter_cut(Rank a, Rank b) { return a > b ? a : b; }
+
+#endif

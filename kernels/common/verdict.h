@@ -1,0 +1,42 @@
+// verify_draft judges each position on its own, leaving a verdict where its token will go, and
+// then settles each request from left to right.
+#ifndef SAMPLER_COMMON_VERDICT_H
+#define SAMPLER_COMMON_VERDICT_H
+
+#include "primitives.h"
+
+// Any other verdict is a drawn token.
+#define VERDICT_ACCEPTED (-1)
+SHARED int64_t verdict_of_bad_row(Cause cause) { return VERDICT_ACCEPTED - (int64_t)cause; }
+
+SHARED void report_bad_row(const Job *job, int64_t row, Cause cause) {
+    if (job->first_bad_row) record_bad_row(job->first_bad_row, (uint64_t)row << 8 | cause);
+}
+
+// Turns a position's verdict into its token. Returns whether the request goes on; if not, the
+// request is complete.
+SHARED bool settle_position(const Job *job, RowIndex index) {
+    Strip tokens = read_strip(job, OUT_TOKENS, &index);
+    const int64_t verdict = strip_integer(&tokens, 0);
+    const int64_t draft = read_number(job, ARG_TOKEN, &index).integer;
+    if (verdict == VERDICT_ACCEPTED) {
+        strip_set_integer(&tokens, 0, draft);
+        return true;
+    }
+    if (verdict < 0) {
+        strip_set_integer(&tokens, 0, read_number(job, ARG_INVALID_TOKEN, &index).integer);
+        report_bad_row(job, index.number, (Cause)(VERDICT_ACCEPTED - verdict));
+    } else if (verdict == draft && !job_has(job, ARG_DRAFT_PROBS)) {
+        return true;
+    }
+
+    const Strip count = read_strip(job, OUT_COUNT, &index);
+    strip_set_integer(&count, 0, index.at[1] + 1);
+    while (++index.at[1] < job->shape[1]) {
+        tokens = read_strip(job, OUT_TOKENS, &index);
+        strip_set_integer(&tokens, 0, -1);
+    }
+    return false;
+}
+
+#endif

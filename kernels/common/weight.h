@@ -1,0 +1,141 @@
+// A token's weight, and exact sums of weights. Include a header of lane operations first.
+//
+// Weights come from IEEE addition, multiplication and FMA alone, and are summed as integers, so
+// neither the machine nor the order of a sum changes any bit.
+#ifndef SAMPLER_COMMON_WEIGHT_H
+#define SAMPLER_COMMON_WEIGHT_H
+
+#include "portable.h"
+
+#define LOG2_E 0x1.715476p0F
+
+// 2^24 weights of 1 still fit in 64 bits.
+#define FRACTION_BITS 39
+#define UNIT_WEIGHT ((uint64_t)1 << FRACTION_BITS)
+
+// Adding this to a float under 2^22 in size leaves its nearest integer in the low bits.
+#define ROUNDER 0x1.8p23F
+#define ROUNDER_BITS 0x4B400000U
+
+typedef enum {
+    MEASURE_COUNT,    // one fixed-point unit a token
+    MEASURE_LOGITS,   // 2^((x * prescale + shift) * scale)
+    MEASURE_GIVEN,    // x * prescale * scale, both powers of two
+    MEASURE_RESIDUAL, // max(p - q, 0), where p is MEASURE_LOGITS times `reciprocal`
+} MeasureKind;
+
+// What each token adds to a sum. Never more than 1.
+typedef struct {
+    int kind;
+    float prescale;
+    float shift;
+    float scale;
+    float reciprocal;
+} Measure;
+
+SHARED Measure measure_count(void) {
+    const Measure measure = {MEASURE_COUNT, 0.0F, 0.0F, 0.0F, 0.0F};
+    return measure;
+}
+
+// Logits and temperature are first scaled by a power of two, so that neither x - max nor
+// 1 / temperature overflows where the true quotient is finite.
+SHARED float prescale_for(float max, float temperature) {
+    if (temperature > 1.0F) return 0.25F;
+    return temperature < 0x1p-100F && fabsf(max) < 0x1p90F ? 0x1p32F : 1.0F;
+}
+
+// The floor only applies beside a maximum so large that every gap overflows anyway.
+SHARED float prescaled_temperature(float temperature, float prescale) {
+    const float scaled = temperature * prescale;
+    return scaled > 0x1p-120F ? scaled : 0x1p-120F;
+}
+
+SHARED Measure measure_logits(float max, float temperature) {
+    const float prescale = prescale_for(max, temperature);
+    // Never -0.0, so that it does not matter which zero a maximum chose.
+    const float shift = 0.0F - max * prescale;
+    const Measure measure = {MEASURE_LOGITS, prescale, shift,
+                             LOG2_E / prescaled_temperature(temperature, prescale), 0.0F};
+    return measure;
+}
+
+// Brings the largest weight into [0.5, 1).
+SHARED Measure measure_given(float max) {
+    const float prescale = max < 1.0F ? 0x1p64F : 0x1p-64F;
+    const int exponent = (int)(bits_of(max * prescale) >> 23) - 126;
+    const Measure measure = {MEASURE_GIVEN, prescale, 0.0F, power_of_two(-exponent), 0.0F};
+    return measure;
+}
+
+// 2^(gap * scale) for gap <= 0, within a relative 2e-7. Exactly 1 for a gap of 0, and exactly 0
+// under 2^-125.5 and for -inf and NaN. Not monotonic, so tokens are ranked by logit.
+SHARED Floats exp2_of_product(Floats gap, Floats scale) {
+    const Floats rounded = fused(gap, scale, splat(ROUNDER));
+    const Floats fraction = fused(gap, scale, splat(ROUNDER) - rounded);
+    Floats power = fused(fraction, splat(0x1.5bba18p-10F), splat(0x1.3cea88p-7F));
+    power = fused(fraction, power, splat(0x1.c6b752p-5F));
+    power = fused(fraction, power, splat(0x1.ebf9bcp-3F));
+    power = fused(fraction, power, splat(0x1.62e42ap-1F));
+    power = fused(fraction, power, splat(1.0F));
+    return or_zero(at_least(rounded, splat(ROUNDER - 125.0F)),
+                   as_floats(as_words(power) + (as_words(rounded) << 23)));
+}
+
+SHARED Floats logit_gap(const Measure *measure, Floats logits) {
+    return fused(logits, splat(measure->prescale), splat(measure->shift));
+}
+
+SHARED Floats logit_weight(const Measure *measure, Floats logits) {
+    return exp2_of_product(logit_gap(measure, logits), splat(measure->scale));
+}
+
+// `kind` is the measure's, passed apart so that a loop can fix it at compile time. For
+// MEASURE_RESIDUAL, pass the result on to residual_weight.
+SHARED Floats weight_of(const Measure *measure, int kind, Floats values) {
+    if (kind == MEASURE_COUNT) return splat(0x1p-39F);
+    if (kind != MEASURE_GIVEN) return logit_weight(measure, values);
+    return or_zero(above(values, splat(0.0F)),
+                   values * splat(measure->prescale) * splat(measure->scale));
+}
+
+SHARED Floats residual_weight(const Measure *measure, Floats weights, Floats draft_probs) {
+    const Floats excess = weights * splat(measure->reciprocal) - draft_probs;
+    return or_zero(above(excess, splat(0.0F)), excess);
+}
+
+// A sum of weights rounded to FRACTION_BITS, in two 32-bit halves: three FMAs split a weight
+// faster than any machine converts it to 64 bits.
+typedef struct {
+    Words high;
+    Words low;
+} Tally;
+
+SHARED Tally empty_tally(void) {
+    const Tally tally = {as_words(splat(0.0F)), as_words(splat(0.0F))};
+    return tally;
+}
+
+SHARED void tally_add(Tally *tally, Floats weights) {
+    const Floats high = fused(weights, splat(0x1p19F), splat(ROUNDER));
+    // Exactly ROUNDER - 2^20 * (the integer in `high`), as ROUNDER is 12 * 2^20.
+    const Floats rounder_less_high =
+        fused(high, splat(-0x1p20F), splat((ROUNDER + 12.0F) * 0x1p20F));
+    tally->high += as_words(high);
+    tally->low += as_words(fused(weights, splat(0x1p39F), rounder_less_high));
+}
+
+// The value of halves that were summed over `terms` weights, at most 2048.
+SHARED uint64_t tally_value(uint32_t high, uint32_t low, int terms) {
+    const uint32_t bias = (uint32_t)terms * ROUNDER_BITS;
+    return ((uint64_t)(high - bias) << 20) + (uint64_t)(int64_t)(int32_t)(low - bias);
+}
+
+// What one weight adds to a tally.
+SHARED uint64_t fixed_point(float weight) { return (uint64_t)llrintf(weight * 0x1p39F); }
+
+SHARED uint64_t fixed_weight(const Measure *measure, float value) {
+    return fixed_point(first_lane(weight_of(measure, measure->kind, splat(value))));
+}
+
+#endif

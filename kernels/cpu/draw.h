@@ -1,0 +1,99 @@
+// The draw primitive.
+#ifndef SAMPLER_CPU_DRAW_H
+#define SAMPLER_CPU_DRAW_H
+
+#include "reduce.h"
+
+enum {
+    // A table of running totals costs about as much for this many tokens as one draw without it.
+    TOKENS_PER_LONE_DRAW = 128,
+    DRAW_BATCH = 64,
+};
+
+// The first of `count` running totals that reaches the target, as the last one does.
+SHARED int first_reaching(const uint64_t *running, int count, uint64_t target) {
+    int first = 0;
+    for (; count > 1; count -= count / 2)
+        first += running[first + count / 2 - 1] < target ? count / 2 : 0;
+    return first;
+}
+
+static int draw_one(const Walk *walk, const Measure *measure, uint64_t target) {
+    _Alignas(64) float buffer[BLOCK];
+    _Alignas(64) float weights[BLOCK];
+    const uint64_t *running = walk->row->running_totals;
+    const int index = first_reaching(running, walk->blocks, target);
+    if (index > 0) target -= running[index - 1];
+    const Block block = walk_block(walk, index, buffer);
+    weigh_block(walk, measure, &block, weights);
+
+    int position = 0;
+    for (; position + LANES < block.count; position += LANES) {
+        Tally tally = empty_tally();
+        tally_add(&tally, load(weights + position));
+        const uint64_t vector_total = tally_total(tally, LANES);
+        if (vector_total >= target) break;
+        target -= vector_total;
+    }
+    const int end = smaller(position + LANES, block.count) - 1;
+    for (; position < end && fixed_point(weights[position]) < target; position++)
+        target -= fixed_point(weights[position]);
+    return block_id(&block, position);
+}
+
+static void tabulate_running_totals(const Walk *walk, const Measure *measure, Loose64 *running) {
+    _Alignas(64) float buffer[BLOCK];
+    _Alignas(64) float weights[BLOCK];
+    uint64_t total = 0;
+    for (int index = 0; index < walk->blocks; index++) {
+        const Block block = walk_block(walk, index, buffer);
+        weigh_block(walk, measure, &block, weights);
+        for (int i = 0; i < block.count; i++) *running++ = total += fixed_point(weights[i]);
+    }
+}
+
+// A guide table (Chen and Asau, 1974) says where each range of targets starts, which leaves each
+// draw about one step to search.
+static void draw_many(const Walk *walk, const Measure *measure, uint64_t total, Randomness random,
+                      Strip tokens) {
+    const Row *row = walk->row;
+    Loose64 *running = (Loose64 *)row->work[0];
+    tabulate_running_totals(walk, measure, running);
+    const int last = walk->length - 1;
+    const int shift =
+        larger(0, highest_bit(total) + 1 - highest_bit((uint64_t)larger(last, BLOCK)));
+    int start = 0;
+    for (uint64_t range = 0; range <= total >> shift; range++) {
+        while (start < last && running[start] < range << shift) start++;
+        row->guide[range] = (uint32_t)start;
+    }
+
+    for (int64_t first = 0; first < tokens.length; first += DRAW_BATCH) {
+        uint64_t fractions[DRAW_BATCH];
+        for (uint32_t i = 0; i < DRAW_BATCH; i++)
+            fractions[i] = random_fraction(&random, (uint32_t)first + i);
+        for (int i = 0; i < smaller(DRAW_BATCH, (int)(tokens.length - first)); i++) {
+            const uint64_t target = draw_target(fractions[i], total);
+            int position = (int)row->guide[target >> shift];
+            while (position < last && running[position] < target) position++;
+            strip_set_integer(&tokens, (int)first + i,
+                              walk->listed ? (int)row->list.ids[position] : position);
+        }
+    }
+}
+
+SHARED void row_draw(Row *row, Measure measure, Rank cut, uint64_t total,
+                     const Randomness *random) {
+    const Strip *tokens = task_strip(row->task, OUT_TOKENS);
+    const Walk walk = walk_to_weigh(row, &measure, cut);
+    if (tokens->length > 8 + walk.length / TOKENS_PER_LONE_DRAW) {
+        draw_many(&walk, &measure, total, *random, *tokens);
+        return;
+    }
+    for (int draw = 0; draw < tokens->length; draw++) {
+        const uint64_t target = draw_target(random_fraction(random, (uint32_t)draw), total);
+        strip_set_integer(tokens, draw, draw_one(&walk, &measure, target));
+    }
+}
+
+#endif

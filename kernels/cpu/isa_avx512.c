@@ -1,0 +1,63 @@
+// Lane operations for AVX-512. isa_scalar.c says what each one does.
+#include "target.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+BEGIN_TARGET("avx512f,avx512bw,avx512dq,avx512vl,fma,f16c,popcnt,bmi,bmi2")
+#include "../common/portable.h"
+
+enum { LANES = 16 };
+typedef __m512 Floats;
+typedef uint32_t Words __attribute__((vector_size(64)));
+typedef __mmask16 Flags;
+
+SHARED Floats splat(float value) { return _mm512_set1_ps(value); }
+SHARED float first_lane(Floats values) { return _mm512_cvtss_f32(values); }
+SHARED Words as_words(Floats values) { return (Words)values; }
+SHARED Floats as_floats(Words words) { return (Floats)words; }
+SHARED Floats fused(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+SHARED Flags at_least(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ); }
+SHARED Flags above(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ); }
+SHARED Floats choose(Flags flags, Floats yes, Floats no) {
+    return _mm512_mask_mov_ps(no, flags, yes);
+}
+SHARED Floats or_zero(Flags flags, Floats values) { return _mm512_maskz_mov_ps(flags, values); }
+
+SHARED Floats load(const void *address) { return _mm512_loadu_ps(address); }
+SHARED Floats load_float16(const void *address) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256(address));
+}
+SHARED Floats load_bfloat16(const void *address) {
+    return as_floats((Words)_mm512_cvtepu16_epi32(_mm256_loadu_si256(address)) << 16);
+}
+SHARED void store(void *address, Floats values) { _mm512_storeu_ps(address, values); }
+SHARED void store_float16(void *address, Floats values) {
+    _mm256_storeu_si256(address, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+}
+SHARED void store_upper_halves(void *address, Words words) {
+    _mm256_storeu_si256(address, _mm512_cvtepi32_epi16((__m512i)(words >> 16)));
+}
+
+SHARED Floats maximum(Floats a, Floats b) { return _mm512_max_ps(a, b); }
+SHARED Flags neither_nan(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_ORD_Q); }
+SHARED Flags both(Flags a, Flags b) { return a & b; }
+SHARED uint32_t bits_of_flags(Flags flags) { return flags; }
+SHARED Flags flags_of_bits(uint32_t bits) { return (Flags)bits; }
+// Merging into the source avoids the false dependency that the zeroing form has on Zen.
+SHARED Floats compress(Flags flags, Floats values) {
+    return _mm512_mask_compress_ps(values, flags, values);
+}
+SHARED float max_of_lanes(Floats values) { return _mm512_reduce_max_ps(values); }
+SHARED uint32_t sum_of_lanes(Words words) {
+    const __m256i eight = _mm256_add_epi32(_mm512_castsi512_si256((__m512i)words),
+                                           _mm512_extracti64x4_epi64((__m512i)words, 1));
+    __m128i four = _mm_add_epi32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256(eight, 1));
+    four = _mm_add_epi32(four, _mm_shuffle_epi32(four, 0x4E));
+    return (uint32_t)_mm_cvtsi128_si32(_mm_add_epi32(four, _mm_shuffle_epi32(four, 0xB1)));
+}
+
+#define RUN_ROWS sampler_run_avx512
+#include "rows.h"
+END_TARGET
+#endif

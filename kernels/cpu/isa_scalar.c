@@ -1,0 +1,37 @@
+// Lane operations on one float at a time. The comments here hold for every instruction set.
+#include "backend.h"
+
+#include "../common/elements.h"
+#include "../common/one_lane.h"
+
+enum { LANES = 1 };
+
+// Addresses may have any alignment.
+SHARED Floats load(const void *address) { return float_of(*(const Loose32 *)address); }
+SHARED Floats load_float16(const void *address) { return float16_value(*(const Loose16 *)address); }
+SHARED Floats load_bfloat16(const void *address) {
+    return bfloat16_value(*(const Loose16 *)address);
+}
+SHARED void store(void *address, Floats values) { *(Loose32 *)address = bits_of(values); }
+SHARED void store_float16(void *address, Floats values) {
+    *(Loose16 *)address = float16_from(values);
+}
+// Stores the upper 16 bits of each word.
+SHARED void store_upper_halves(void *address, Words words) {
+    *(Loose16 *)address = (uint16_t)(words >> 16);
+}
+
+// Either operand, where one is NaN.
+SHARED Floats maximum(Floats a, Floats b) { return a > b ? a : b; }
+SHARED Flags neither_nan(Floats a, Floats b) { return !isunordered(a, b); }
+SHARED Flags both(Flags a, Flags b) { return a && b; }
+// Lane 0 is the lowest bit. Bits past the last lane are ignored.
+SHARED uint32_t bits_of_flags(Flags flags) { return flags; }
+SHARED Flags flags_of_bits(uint32_t bits) { return bits & 1; }
+// Moves the flagged lanes to the front. The others hold anything.
+SHARED Floats compress(Flags flags, Floats values) { return or_zero(flags, values); }
+SHARED float max_of_lanes(Floats values) { return values; }
+SHARED uint32_t sum_of_lanes(Words words) { return words; }
+
+#define RUN_ROWS sampler_run_scalar
+#include "rows.h"

@@ -1,0 +1,156 @@
+// Finds the value at which a measure, summed from the largest value down, reaches a target.
+#ifndef SAMPLER_CPU_QUICKSELECT_H
+#define SAMPLER_CPU_QUICKSELECT_H
+
+#include "row.h"
+
+enum {
+    // So few values are all compared with each other, and the pivot is then nearly always right.
+    FEW_VALUES = LANES < 4 ? 16 : 4 * LANES,
+    PIVOT_SAMPLE = 16,
+    TALLY_CAPACITY = 2048,
+};
+
+// Values padded with NaN to a whole vector.
+typedef struct {
+    const float *values;
+    int count;
+} Pile;
+
+typedef struct {
+    float value;
+    uint64_t ties; // how many of that value it takes to reach the target
+    int above;     // how many values are larger
+} Boundary;
+
+SHARED uint64_t weigh_pile_as(int kind, const Measure *measure, Pile pile) {
+    uint64_t total = 0;
+    for (int first = 0; first < pile.count; first += TALLY_CAPACITY) {
+        const int count = smaller(TALLY_CAPACITY, pile.count - first);
+        Tally tally = empty_tally();
+        for (int i = 0; i < count; i += LANES)
+            tally_add(&tally, weight_of(measure, kind, load(pile.values + first + i)));
+        total += tally_total(tally, count);
+    }
+    return total;
+}
+
+static uint64_t weigh_pile(const Measure *measure, Pile pile) {
+    if (measure->kind == MEASURE_COUNT) return (uint64_t)pile.count;
+    return measure->kind == MEASURE_LOGITS ? weigh_pile_as(MEASURE_LOGITS, measure, pile)
+                                           : weigh_pile_as(MEASURE_GIVEN, measure, pile);
+}
+
+// The largest of a few values at which the running measure reaches `share` of their total. Float
+// sums do here: a pivot only guides the search.
+static float estimate_boundary(const Measure *measure, Pile pile, float share) {
+    _Alignas(64) float weights[FEW_VALUES];
+    for (int i = 0; i < pile.count; i += LANES)
+        store(weights + i, weight_of(measure, measure->kind, load(pile.values + i)));
+    Floats best = splat(-INFINITY);
+    Floats running[FEW_VALUES / LANES];
+    Floats total = splat(0.0F);
+    for (int i = 0; i < pile.count; i += LANES) {
+        const Floats values = load(pile.values + i);
+        Floats even = splat(0.0F);
+        Floats odd = even;
+        for (int other = 0; other + 1 < pile.count; other += 2) {
+            even += or_zero(at_least(splat(pile.values[other]), values), splat(weights[other]));
+            odd +=
+                or_zero(at_least(splat(pile.values[other + 1]), values), splat(weights[other + 1]));
+        }
+        if (pile.count % 2)
+            even += or_zero(at_least(splat(pile.values[pile.count - 1]), values),
+                            splat(weights[pile.count - 1]));
+        running[i / LANES] = even + odd;
+        total = maximum(total, even + odd);
+    }
+    const Floats target = splat(max_of_lanes(total) * share);
+    for (int i = 0; i < pile.count; i += LANES) {
+        const Floats values = load(pile.values + i);
+        const Flags reached =
+            both(at_least(running[i / LANES], target), neither_nan(values, values));
+        best = maximum(best, choose(reached, values, splat(-INFINITY)));
+    }
+    return max_of_lanes(best);
+}
+
+static float choose_pivot(const Measure *measure, Pile pile, uint64_t target, uint64_t total) {
+    const float share = ((float)target - 0.5F) / (float)total;
+    if (pile.count <= FEW_VALUES) return estimate_boundary(measure, pile, share);
+    _Alignas(64) float sample[PIVOT_SAMPLE];
+    const int stride = pile.count / PIVOT_SAMPLE;
+    for (int i = 0; i < PIVOT_SAMPLE; i++) sample[i] = pile.values[i * stride + stride / 2];
+    // Leaning to the middle leaves the boundary in the smaller part.
+    return estimate_boundary(measure, (Pile){sample, PIVOT_SAMPLE}, share * 0.8F + 0.1F);
+}
+
+typedef struct {
+    Pile upper;
+    Pile lower;
+} Parts;
+
+// Either part may be written over the pile.
+static Parts partition(Pile pile, float pivot, float *upper, float *lower) {
+    ptrdiff_t uppers = 0;
+    ptrdiff_t lowers = 0;
+    for (int i = 0; i < pile.count; i += LANES) {
+        const Floats values = load(pile.values + i);
+        const Flags up = above(values, splat(pivot));
+        const Flags down = above(splat(pivot), values);
+        append(upper + uppers, up, values);
+        append(lower + lowers, down, values);
+        uppers += count_flags(up);
+        lowers += count_flags(down);
+    }
+    store(upper + uppers, splat(CANONICAL_NAN));
+    store(lower + lowers, splat(CANONICAL_NAN));
+    return (Parts){{upper, (int)uppers}, {lower, (int)lowers}};
+}
+
+// `total` is the pile's measure, and at least `target`. Uses the row's work arrays, and the pile
+// may be one of them.
+static Boundary find_boundary(Row *row, const Measure *measure, Pile pile, uint64_t target,
+                              uint64_t total) {
+    uint32_t lowest_key = key_of(-INFINITY);
+    uint32_t highest_key = key_of(row->max);
+    int passed = 0;
+    int poor_pivots = 0;
+    while (pile.count > 0) {
+        // Halving the range of keys ends the search in a bounded number of rounds on any input.
+        const float pivot = poor_pivots % 3 == 2
+                                ? value_of_key(lowest_key + (highest_key - lowest_key) / 2)
+                                : choose_pivot(measure, pile, target, total);
+        const Parts parts = partition(pile, pivot, row->work[0], row->work[1]);
+        const int ties = pile.count - parts.upper.count - parts.lower.count;
+        const uint64_t each = fixed_weight(measure, pivot);
+        const uint64_t tied = (uint64_t)ties * each;
+        const uint64_t upper = parts.upper.count <= parts.lower.count
+                                   ? weigh_pile(measure, parts.upper)
+                                   : total - tied - weigh_pile(measure, parts.lower);
+        const int before = pile.count;
+        if (target <= upper) {
+            pile = parts.upper;
+            total = upper;
+            lowest_key = key_of(pivot);
+        } else if (target <= upper + tied) {
+            return (Boundary){pivot, (target - upper - 1) / each + 1, passed + parts.upper.count};
+        } else {
+            pile = parts.lower;
+            passed += parts.upper.count + ties;
+            target -= upper + tied;
+            total -= upper + tied;
+            highest_key = key_of(pivot);
+        }
+        poor_pivots += pile.count > before - before / 8;
+    }
+    return (Boundary){row->max, 1, 0}; // the row changed under us
+}
+
+// For a place from 1 to the pile's count.
+static float nth_largest(Row *row, Pile pile, int place) {
+    const Measure count = measure_count();
+    return find_boundary(row, &count, pile, (uint64_t)place, (uint64_t)pile.count).value;
+}
+
+#endif

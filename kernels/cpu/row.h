@@ -1,0 +1,114 @@
+// A row while the CPU works on it, and the memory that takes.
+#ifndef SAMPLER_CPU_ROW_H
+#define SAMPLER_CPU_ROW_H
+
+#include "../common/rank.h"
+#include "../common/task.h"
+#include "backend.h"
+#include "spans.h"
+
+// Rows are handled in blocks. A tile is one lane of a block, so its tokens lie LANES apart, and a
+// run of likely tokens falls into many tiles.
+enum { BLOCK = 256, BLOCK_WORDS = BLOCK / 32 };
+
+// Every token from some rank up, in id order. Once a filter has made this short, later steps need
+// not look at the row.
+typedef struct {
+    float *values; // padded with NaN to a whole vector
+    float *ids;    // exact, as rows end at 2^24
+    int length;
+    Rank floor; // NOTHING_LISTED before the first gather
+} Shortlist;
+
+#define NOTHING_LISTED UINT64_MAX
+
+// Tokens that sparse edits changed.
+typedef struct {
+    uint32_t *touched; // a bit for each id
+    uint32_t *biased;  // likewise
+    float *logits;     // by id; meaningful only where touched
+    int32_t *ids;      // each touched id once
+    int count;
+} Patches;
+
+typedef struct {
+    const Task *task;
+    Strip logits;
+    int length;
+    int blocks;
+    bool from_logits;
+    bool edited; // blocks need more than reading
+    float max;
+    float *tile_maxima;
+    int32_t *hot_blocks;
+    uint64_t *running_totals; // by block, from the last row_total
+    Shortlist list;
+    Patches patches;
+    float *packed;  // a copy of a row that is slow to read
+    float *work[2]; // adjacent, so also one array of 64-bit words
+    uint32_t *guide;
+} Row;
+
+#include "../common/primitives.h"
+
+SHARED void *carve(char *memory, size_t *used, size_t count, size_t size) {
+    void *part = memory ? memory + *used : NULL;
+    *used += (count * size + 63) / 64 * 64;
+    return part;
+}
+
+// Returns the bytes needed. Most calls touch only the first few pages of most parts.
+SHARED size_t lay_out(Row *row, char *memory) {
+    const size_t blocks = (size_t)row->blocks;
+    const size_t tokens = (blocks + 1) * BLOCK;
+    size_t used = 0;
+    row->tile_maxima = carve(memory, &used, blocks * LANES, sizeof(float));
+    row->hot_blocks = carve(memory, &used, blocks + 1, sizeof(int32_t));
+    row->running_totals = carve(memory, &used, blocks, sizeof(uint64_t));
+    row->patches.touched = carve(memory, &used, blocks * BLOCK_WORDS, sizeof(uint32_t));
+    row->patches.biased = carve(memory, &used, blocks * BLOCK_WORDS, sizeof(uint32_t));
+    row->list.values = carve(memory, &used, tokens, sizeof(float));
+    row->list.ids = carve(memory, &used, tokens, sizeof(float));
+    row->work[0] = carve(memory, &used, tokens, sizeof(float));
+    row->work[1] = carve(memory, &used, tokens, sizeof(float));
+    row->patches.logits = carve(memory, &used, tokens, sizeof(float));
+    row->patches.ids = carve(memory, &used, tokens, sizeof(int32_t));
+    row->packed = carve(memory, &used, tokens, sizeof(float));
+    row->guide = carve(memory, &used, tokens, sizeof(uint32_t));
+    return used;
+}
+
+SHARED bool allocate_row(Row *row, const Job *job) {
+    row->length = job_row_length(job);
+    row->blocks = divide_up(row->length, BLOCK);
+    row->from_logits = job->from_logits;
+    char *memory = sampler_thread_scratch(lay_out(row, NULL));
+    lay_out(row, memory);
+    return memory != NULL;
+}
+
+SHARED int block_length(int length, int block) { return smaller(BLOCK, length - block * BLOCK); }
+
+SHARED Floats block_maxima(const Row *row, int block) {
+    return load(row->tile_maxima + (ptrdiff_t)block * LANES);
+}
+
+SHARED int row_workers(const Row *row) {
+    (void)row;
+    return 1;
+}
+
+SHARED int row_worker(const Row *row) {
+    (void)row;
+    return 0;
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the builtin writes through it
+SHARED void record_bad_row(uint64_t *first_bad_row, uint64_t record) {
+    uint64_t seen = __atomic_load_n(first_bad_row, __ATOMIC_RELAXED);
+    while (record < seen && !__atomic_compare_exchange_n(first_bad_row, &seen, record, true,
+                                                         __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+    }
+}
+
+#endif

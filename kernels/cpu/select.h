@@ -1,0 +1,125 @@
+// The select primitive: shortlist as few tokens as will do, then search the shortlist.
+#ifndef SAMPLER_CPU_SELECT_H
+#define SAMPLER_CPU_SELECT_H
+
+#include "quickselect.h"
+#include "shortlist.h"
+
+enum {
+    // A sample takes one run from each stretch. The odd number of runs avoids any period of a row.
+    SAMPLE_RUN = 32,
+    RUNS_PER_STRETCH = 37,
+    SHORTEST_SAMPLED_ROW = 4096,
+};
+
+SHARED Pile listed_pile(const Row *row) { return (Pile){row->list.values, row->list.length}; }
+
+// The place of a value's n-th occurrence, from 1. It is missing only if the caller changes the row
+// meanwhile, which must not send any search here out of bounds.
+SHARED int find_occurrence(Span span, int count, float value, uint64_t n) {
+    for (int i = 0; i < count; i += LANES) {
+        const Floats values = span_load(span, i);
+        const Flags equal = both(at_least(values, splat(value)), at_least(splat(value), values));
+        if ((uint64_t)count_flags(equal) >= n) {
+            uint32_t bits = bits_of_flags(equal);
+            while (--n > 0) bits &= bits - 1;
+            return i + __builtin_ctz(bits);
+        }
+        n -= (uint64_t)count_flags(equal);
+    }
+    return 0;
+}
+
+static Rank select_first(Row *row) {
+    _Alignas(64) float buffer[BLOCK];
+    const int block =
+        find_occurrence((Span)row->tile_maxima, row->blocks * LANES, row->max, 1) / LANES;
+    const int count = block_length(row->length, block);
+    const Span span = load_span(row, block * BLOCK, count, buffer);
+    const int id = block * BLOCK + find_occurrence(span, count, row->max, 1);
+    row->list.values[0] = row->max;
+    row->list.ids[0] = (float)id;
+    close_list(&row->list, 1, rank_of(row->max, id));
+    return row->list.floor;
+}
+
+// A cut that keeps at least `count` tokens, and seldom many more: the largest logits of `count`
+// groups of tiles are that many different tokens.
+static Rank cut_keeping_at_least(Row *row, int count) {
+    const int tiles = row->blocks * LANES;
+    if (count > tiles || row->blocks == 1) return KEEP_ALL;
+    const int groups = smaller(tiles, whole_vectors(4 * count));
+    float *maxima = row->work[0];
+    memcpy(maxima, row->tile_maxima, (size_t)groups * sizeof(float));
+    for (int first = groups; first < tiles; first += groups)
+        for (int i = 0; i < smaller(groups, tiles - first); i += LANES)
+            store(maxima + i, maximum(load(maxima + i), load(row->tile_maxima + first + i)));
+    return cut_at_value(nth_largest(row, (Pile){maxima, groups}, count));
+}
+
+// Takes an even sample of the row, in the room of the shortlist.
+static Pile sample_row(Row *row) {
+    _Alignas(64) float buffer[SAMPLE_RUN];
+    const int stretch = SAMPLE_RUN * RUNS_PER_STRETCH;
+    int count = 0;
+    for (int first = RUNS_PER_STRETCH / 2 * SAMPLE_RUN; first + SAMPLE_RUN <= row->length;
+         first += stretch) {
+        memcpy(row->list.values + count, load_span(row, first, SAMPLE_RUN, buffer), sizeof buffer);
+        count += SAMPLE_RUN;
+    }
+    row->list.floor = NOTHING_LISTED;
+    return (Pile){row->list.values, count};
+}
+
+// A cut that probably leaves out less than `tail` of the row's weight. A sample misses the few
+// heavy tokens, but tells well what the many light ones weigh.
+static Rank cut_sparing(Row *row, const Measure *weights, uint64_t tail, int attempt) {
+    if (row->length < SHORTEST_SAMPLED_ROW) return KEEP_ALL;
+    const Pile sample = sample_row(row);
+    const uint64_t total = weigh_pile(weights, sample);
+    const uint64_t sample_tail = tail / RUNS_PER_STRETCH;
+    const float needed =
+        total > sample_tail
+            ? (float)find_boundary(row, weights, sample, total - sample_tail, total).above
+            : 0.0F;
+    const float place =
+        (1.05F * needed + 3.0F * sqrtf(needed) + 3.0F) * (float)(1 << (3 * attempt));
+    if (place >= (float)sample.count) return KEEP_ALL;
+    return cut_at_value(nth_largest(row, sample, (int)place));
+}
+
+// Lists tokens whose measure reaches the target, or else all that are within. Returns their
+// measure.
+static uint64_t list_enough(Row *row, const Measure *measure, uint64_t target, Rank within,
+                            uint64_t whole) {
+    for (int attempt = 0;; attempt++) {
+        if (row->list.floor != NOTHING_LISTED) {
+            const uint64_t total = weigh_pile(measure, listed_pile(row));
+            if (total >= target || is_listed(row, within)) return total;
+        }
+        Rank floor = KEEP_ALL;
+        if (measure->kind == MEASURE_COUNT && attempt == 0)
+            floor = cut_keeping_at_least(row, (int)target);
+        else if (whole > 0 && attempt < 2)
+            floor = cut_sparing(row, measure, whole - target, attempt);
+        gather(row, shorter_cut(floor, within));
+    }
+}
+
+static Rank find_cut(Row *row, Measure measure, uint64_t target, Rank within, uint64_t whole) {
+    if (measure.kind == MEASURE_COUNT && target == 1 && row->list.floor == NOTHING_LISTED)
+        return select_first(row);
+    const uint64_t total = list_enough(row, &measure, target, within, whole);
+    if (total < target) return within;
+    const Boundary boundary = find_boundary(row, &measure, listed_pile(row), target, total);
+
+    const int last =
+        find_occurrence((Span)row->list.values, row->list.length, boundary.value, boundary.ties);
+    return shorter_cut(rank_of(boundary.value, (int)row->list.ids[last]), within);
+}
+
+SHARED Rank row_select(Row *row, Measure measure, uint64_t target, Rank within, uint64_t whole) {
+    return find_cut(row, measure, target, within, whole);
+}
+
+#endif

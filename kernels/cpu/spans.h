@@ -1,0 +1,138 @@
+// Moves runs of elements between callers' arrays and floats. This and the headers that include it
+// are written in lane operations, and compiled once for each instruction set.
+#ifndef SAMPLER_CPU_SPANS_H
+#define SAMPLER_CPU_SPANS_H
+
+#include "../common/elements.h"
+#include "../common/weight.h"
+
+#define ALL_FLAGS ((uint32_t)((1 << LANES) - 1))
+
+SHARED int whole_vectors(int count) { return (count + LANES - 1) & -LANES; }
+SHARED int count_flags(Flags flags) {
+    return LANES == 1 ? (int)bits_of_flags(flags) : __builtin_popcount(bits_of_flags(flags));
+}
+
+// Adds the flagged lanes to the end of an array, which has a vector's room to spare.
+SHARED void append(float *end, Flags flags, Floats values) { store(end, compress(flags, values)); }
+
+// For a tally that took `count` elements, in whole vectors.
+SHARED uint64_t tally_total(Tally tally, int count) {
+    return tally_value(sum_of_lanes(tally.high), sum_of_lanes(tally.low), whole_vectors(count));
+}
+
+SHARED Floats load_as(int dtype, const char *address) {
+    if (dtype == DTYPE_FLOAT32) return load(address);
+    return dtype == DTYPE_FLOAT16 ? load_float16(address) : load_bfloat16(address);
+}
+
+SHARED void store_as(int dtype, char *address, Floats values) {
+    const Words bits = as_words(values);
+    if (dtype == DTYPE_FLOAT32)
+        store(address, values);
+    else if (dtype == DTYPE_FLOAT16)
+        store_float16(address, values);
+    else
+        store_upper_halves(address, bits + 0x7FFFU + ((bits >> 16) & 1));
+}
+
+// Whether vectors can be loaded from the strip, or stored to it.
+SHARED bool is_packed_floats(const Strip *strip) {
+    return strip->dtype <= DTYPE_BFLOAT16 && strip->step == (strip->dtype == DTYPE_FLOAT32 ? 4 : 2);
+}
+
+// Runs `call` with the constant `dtype` in scope, so that each dtype gets a loop of its own.
+#define WITH_FLOAT_DTYPE(actual, call)                                                             \
+    do {                                                                                           \
+        if ((actual) == DTYPE_FLOAT32) {                                                           \
+            const int dtype = DTYPE_FLOAT32;                                                       \
+            call;                                                                                  \
+        } else if ((actual) == DTYPE_BFLOAT16) {                                                   \
+            const int dtype = DTYPE_BFLOAT16;                                                      \
+            call;                                                                                  \
+        } else {                                                                                   \
+            const int dtype = DTYPE_FLOAT16;                                                       \
+            call;                                                                                  \
+        }                                                                                          \
+    } while (0)
+
+// A last, partial vector overlaps the one before it.
+SHARED void read_packed(int dtype, const char *from, int count, float *to) {
+    const ptrdiff_t size = element_bytes(dtype);
+    for (int i = 0; i < count - LANES; i += LANES) store(to + i, load_as(dtype, from + i * size));
+    store(to + count - LANES, load_as(dtype, from + (count - LANES) * size));
+}
+
+SHARED void write_packed(int dtype, const float *from, int count, char *to) {
+    const ptrdiff_t size = element_bytes(dtype);
+    for (int i = 0; i < count - LANES; i += LANES) store_as(dtype, to + i * size, load(from + i));
+    store_as(dtype, to + (count - LANES) * size, load(from + count - LANES));
+}
+
+SHARED void read_each(int dtype, const char *from, int64_t step, int count, float *to) {
+#pragma GCC unroll 8
+    for (int i = 0; i < count; i++) to[i] = read_float(from + i * step, dtype);
+}
+
+// Reads `count` elements, and fills the last vector up with `padding`.
+static void read_span(const Strip *strip, int first, int count, float padding, float *to) {
+    const char *from = strip_address(strip, first);
+    store(to + whole_vectors(count) - LANES, splat(padding));
+    if (is_packed_floats(strip) && count >= LANES)
+        WITH_FLOAT_DTYPE(strip->dtype, read_packed(dtype, from, count, to));
+    else if (strip->dtype <= DTYPE_BFLOAT16)
+        WITH_FLOAT_DTYPE(strip->dtype, read_each(dtype, from, strip->step, count, to));
+    else if (strip_is_packed(strip, DTYPE_FLOAT64))
+        read_each(DTYPE_FLOAT64, from, sizeof(double), count, to);
+    else
+        read_each(strip->dtype, from, strip->step, count, to);
+}
+
+static void write_span(const Strip *strip, int first, int count, const float *from) {
+    if (is_packed_floats(strip) && count >= LANES) {
+        WITH_FLOAT_DTYPE(strip->dtype,
+                         write_packed(dtype, from, count, strip_address(strip, first)));
+        return;
+    }
+    const Strip local = *strip; // stores cannot alias a copy
+    for (int i = 0; i < count; i++) strip_set_float(&local, first + i, from[i]);
+}
+
+// Whether a span can be used where it lies, with no read_span or write_span.
+SHARED bool is_direct(const Strip *strip, int count) {
+    return strip_is_packed(strip, DTYPE_FLOAT32) && count % LANES == 0;
+}
+
+// Floats in a caller's array or in our own, at any alignment.
+typedef const char *Span;
+
+SHARED Floats span_load(Span span, int position) { return load(span + (ptrdiff_t)position * 4); }
+
+SHARED Span view_span(const Strip *strip, int first, int count, float padding, float *buffer) {
+    if (is_direct(strip, count)) return strip_address(strip, first);
+    read_span(strip, first, count, padding, buffer);
+    return (Span)buffer;
+}
+
+// The maximum in each lane. Clears `sound` if there is a NaN.
+SHARED Floats lane_maxima(int dtype, const char *from, int count, Flags *sound) {
+    const ptrdiff_t size = element_bytes(dtype);
+    Floats even = splat(-INFINITY);
+    Floats odd = even;
+    int i = 0;
+    for (; i + 2 * LANES <= whole_vectors(count); i += 2 * LANES) {
+        const Floats a = load_as(dtype, from + i * size);
+        const Floats b = load_as(dtype, from + (i + LANES) * size);
+        *sound = both(*sound, neither_nan(a, b));
+        even = maximum(even, a);
+        odd = maximum(odd, b);
+    }
+    if (i < count) {
+        const Floats last = load_as(dtype, from + i * size);
+        *sound = both(*sound, neither_nan(last, last));
+        even = maximum(even, last);
+    }
+    return maximum(even, odd);
+}
+
+#endif

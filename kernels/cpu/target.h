@@ -1,0 +1,26 @@
+// Compiles the rest of a file for an instruction set, so that the build needs no flags per file.
+#ifndef SAMPLER_CPU_TARGET_H
+#define SAMPLER_CPU_TARGET_H
+
+// System headers come first: their declarations must not take the target.
+#include <float.h>
+#include <math.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend.h"
+
+#define PRAGMA(text) _Pragma(#text)
+#ifdef __clang__
+#define BEGIN_TARGET(features)                                                                     \
+    PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define END_TARGET PRAGMA(clang attribute pop)
+#else
+#define BEGIN_TARGET(features) PRAGMA(GCC target(features))
+#define END_TARGET
+#endif
+
+#endif

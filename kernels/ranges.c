@@ -1,0 +1,130 @@
+// Checks on the host, before anything is written, what the kernels could only call a bad row.
+#include "common/task.h"
+#include "cpu/float_mode.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static bool host_can_read(const Job *job, int id) {
+    const Operand *operand = &job->operands[id];
+    if (operand->place == PLACE_DEVICE) return false;
+    return !operand->by_slot || job->operands[ARG_SLOTS].place != PLACE_DEVICE;
+}
+
+static bool refuse(const Job *job, int id, int64_t row, int64_t position, Number value,
+                   RangeError *error) {
+    static const char *const real_ranges[FIRST_INTEGER_ARG] = {
+        [ARG_TEMPERATURE] = "finite and at least 0",
+        [ARG_TOP_P] = "in [0, 1]",
+        [ARG_MIN_P] = "in [0, 1]",
+        [ARG_UNIFORM] = "in [0, 1)",
+        [ARG_SINK] = "finite or -inf",
+        [ARG_REPETITION_PENALTY] = "finite and above 0",
+        [ARG_FREQUENCY_PENALTY] = "finite",
+        [ARG_PRESENCE_PENALTY] = "finite",
+    };
+    *error =
+        (RangeError){.operand = (OperandId)id, .row = row, .position = position, .value = value};
+    char *text = error->accepted;
+    const size_t size = sizeof error->accepted;
+    if (id < FIRST_INTEGER_ARG)
+        (void)snprintf(text, size, "%s", real_ranges[id]);
+    else if (id == ARG_HISTORY_LENGTH || id == ARG_PROMPT_LENGTH)
+        (void)snprintf(text, size, "in [0, %d], the length of history",
+                       job->operands[ARG_HISTORY].length);
+    else if (id == ARG_INDICES)
+        (void)snprintf(text, size, "in [0, %" PRId64 "), a row of logits", job->logit_rows);
+    else if (id == ARG_SLOTS)
+        (void)snprintf(text, size, "in [0, %" PRId64 "), an entry of every table", job->slot_count);
+    else
+        (void)snprintf(text, size, "-1 or a token id in [0, %d)", job_row_length(job));
+    return false;
+}
+
+SHARED bool all_ids_in_range(const char *ids, int count, int dtype, int row_length) {
+    uint64_t outside = 0;
+    for (int i = 0; i < count; i++) {
+        const uint64_t id = (uint64_t)read_integer(ids + (int64_t)i * element_bytes(dtype), dtype);
+        outside |= (id + 1) | ((uint64_t)row_length - 1 - id);
+    }
+    return outside >> 63 == 0;
+}
+
+static bool check_ids(const Job *job, int id, const RowIndex *index, RangeError *error) {
+    const int row_length = job_row_length(job);
+    Strip ids = read_strip(job, id, index);
+    if (id == ARG_HISTORY) ids.length = (int)read_number(job, ARG_HISTORY_LENGTH, index).integer;
+
+    // Long histories take a loop that vectorises.
+    if (strip_is_packed(&ids, DTYPE_INT64) &&
+        all_ids_in_range(ids.data, ids.length, DTYPE_INT64, row_length))
+        return true;
+    if (strip_is_packed(&ids, DTYPE_INT32) &&
+        all_ids_in_range(ids.data, ids.length, DTYPE_INT32, row_length))
+        return true;
+    for (int position = 0; position < ids.length; position++) {
+        const Number token = {.integer = strip_integer(&ids, position)};
+        if (id == ARG_DRAFT_TOKENS && token.integer == -1) break;
+        if (!id_in_range(token.integer, row_length))
+            return refuse(job, id, index->number, position, token, error);
+    }
+    return true;
+}
+
+static bool check_array(const Job *job, int id, RangeError *error) {
+    const int64_t rows = job_rows(job);
+    // The positions of one request share its settings and ids.
+    const int64_t step = job->function == FUNCTION_VERIFY_DRAFT ? job->shape[1] : 1;
+    const bool uses_slot = job_has(job, ARG_SLOTS) && host_can_read(job, ARG_SLOTS);
+    for (int64_t row = 0; row < rows; row += step) {
+        RowIndex index = unmapped_row(job, row);
+        if (uses_slot) index.slot = read_number(job, ARG_SLOTS, &index).integer;
+        if (id >= FIRST_VECTOR_ARG) {
+            if (!check_ids(job, id, &index, error)) return false;
+        } else {
+            const Number value = read_number(job, id, &index);
+            if (!number_in_range(job, id, value)) return refuse(job, id, row, -1, value, error);
+        }
+    }
+    return true;
+}
+
+// Out of line, so that no arithmetic moves across the change of float mode.
+__attribute__((noinline)) static bool check_operands(const Job *job, RangeError *error) {
+    // Maps and lengths come before the operands that are read through them.
+    static const uint8_t checked[] = {ARG_SLOTS,
+                                      ARG_INDICES,
+                                      ARG_TEMPERATURE,
+                                      ARG_TOP_P,
+                                      ARG_MIN_P,
+                                      ARG_UNIFORM,
+                                      ARG_SINK,
+                                      ARG_REPETITION_PENALTY,
+                                      ARG_FREQUENCY_PENALTY,
+                                      ARG_PRESENCE_PENALTY,
+                                      ARG_HISTORY_LENGTH,
+                                      ARG_PROMPT_LENGTH,
+                                      ARG_TOKEN,
+                                      ARG_BIAS_IDS,
+                                      ARG_HISTORY,
+                                      ARG_DRAFT_TOKENS};
+    for (size_t i = 0; i < sizeof checked; i++) {
+        const int id = checked[i];
+        const Operand *operand = &job->operands[id];
+        if (operand->place == PLACE_NONE || !host_can_read(job, id)) continue;
+        if (id == ARG_HISTORY && !host_can_read(job, ARG_HISTORY_LENGTH)) continue;
+        if (operand->place != PLACE_SCALAR) {
+            if (!check_array(job, id, error)) return false;
+        } else if (!number_in_range(job, id, operand->scalar)) {
+            return refuse(job, id, -1, -1, operand->scalar, error);
+        }
+    }
+    return true;
+}
+
+bool sampler_check_ranges(const Job *job, RangeError *error) {
+    const uint64_t mode = enter_default_float_mode();
+    const bool in_range = check_operands(job, error);
+    leave_default_float_mode(mode);
+    return in_range;
+}
