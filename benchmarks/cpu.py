@@ -1,0 +1,143 @@
+"""The CPU benchmark: times each cell, its floor and its peers on one thread, and judges it."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+import torch
+
+import sampler
+
+from . import inputs
+from .calls import DRAFT, Arguments, Call, arguments, bind, through_interface
+from .cells import DENSE, FILTERS, MAIN, MIXED, SOFTMAXES, VERIFIERS, Cell
+from .checks import check, peer_checks
+from .peers import Prepare
+from .results import Result
+from .timing import median_microseconds
+
+# A row's cost depends on what it holds, so batch 1 is timed on several rows, each by itself.
+SINGLE_ROWS = 5
+# Peers gain nothing from a larger batch of long rows, so they get this many and are scaled up.
+PEER_ROWS = len(MIXED)
+LONG_ROW = 32_000
+
+
+def variants(cell: Cell) -> list[Arguments]:
+    return [arguments(cell, row) for row in range(SINGLE_ROWS if cell.batch == 1 else 1)]
+
+
+def floor_call(cell: Cell) -> Call:
+    """One read of the logits, and one write where the result is dense."""
+    logits = inputs.logits(cell.input, cell.vocabulary, cell.batch, cell.dtype)
+    # NumPy has SIMD loops for 16-bit integers but not for 16-bit floats.
+    words = logits if cell.dtype == "float32" else logits.view(np.int16)
+    if cell.function in ("emit_dist", "masked_probs") and cell.dtype != "float32":
+        return partial(words.astype, np.int32)
+    if cell.function in DENSE + SOFTMAXES:
+        return words.copy
+    return partial(np.argmax, words, -1)
+
+
+class Benchmark:
+    def __init__(self, peers: dict[str, Prepare], seconds: float) -> None:
+        sampler.set_num_threads(1)
+        torch.set_num_threads(1)
+        self.peers = peers
+        self.median: Callable[[Sequence[Call]], float] = partial(
+            median_microseconds, seconds=seconds
+        )
+        # Many cells share a baseline, a floor or a peer's few rows.
+        self.ours = cache(self.time_ours)
+        self.floor = cache(lambda cell: self.median([floor_call(cell)]))
+        self.peer = cache(self.time_peer)
+        self.check_peer = cache(self.check_peer_once)
+
+    def time_ours(self, cell: Cell) -> float:
+        calls = [bind(cell.function, through_interface(v, cell.interface)) for v in variants(cell)]
+        check("sampler", cell, calls[0]())
+        return self.median(calls)
+
+    def check_peer_once(self, name: str, cell: Cell) -> None:
+        if call := self.peers[name](cell, arguments(cell)):
+            check(name, cell, call())
+
+    def time_peer(self, name: str, cell: Cell) -> float | None:
+        calls = [call for given in variants(cell) if (call := self.peers[name](cell, given))]
+        if not calls:
+            return None
+        for part in peer_checks(cell):
+            self.check_peer(name, part)
+        return self.median(calls)
+
+    def time_peers(self, cell: Cell) -> dict[str, float]:
+        if cell.input in inputs.HOSTILE or cell.function in VERIFIERS:
+            return {}
+        part = replace(cell, interface="numpy")
+        if cell.function not in SOFTMAXES and cell.vocabulary >= LONG_ROW:
+            part = replace(part, batch=min(cell.batch, PEER_ROWS))
+        times = {name: self.peer(name, part) for name in self.peers}
+        return {name: time * cell.batch / part.batch for name, time in times.items() if time}
+
+    def read(self, cell: Cell) -> float:
+        """One `np.argmax` over the cell's rows as float32."""
+        return self.floor(Cell(input=cell.input, vocabulary=cell.vocabulary, batch=cell.batch))
+
+    def judge_against_reads(self, result: Result) -> None:
+        cell = result.cell
+        if cell.setting == "mixed" or cell.vocabulary < LONG_ROW or cell.interface == "strided":
+            return
+        temperature, top_k, top_p, min_p, order = FILTERS[cell.setting]
+        model = cell.input in inputs.MODEL_LIKE
+        whole_sum = top_p < 1 and (order == "joint" or not top_k)
+        reads = 0.0
+        if temperature == 0 or min_p or (0 < top_k <= 64 and not whole_sum):
+            reads = 1.3 if model else 0
+        elif sampler.info()["cpu_isa"] == "avx512":
+            if whole_sum and not top_k:
+                reads = 5 if model and temperature <= 1 else 20
+            elif whole_sum or not top_k:
+                reads = 4
+        if reads:
+            result.require_ratio(f"{reads:g} reads", reads * self.read(cell))
+
+    def judge(self, result: Result) -> None:
+        cell = result.cell
+        plain = replace(cell, function="sample")
+        if cell.input in inputs.HOSTILE:
+            slowest = max(self.ours(replace(cell, input="flat", setting=each)) for each in MAIN)
+            result.require_ratio("3x the slowest flat row", 3 * slowest)
+        elif cell.function == "sample":
+            result.require_speedup(5)
+            result.require_speedup(10, "llama.cpp")
+            self.judge_against_reads(result)
+        elif cell.function in DENSE:
+            result.require_speedup(4)
+        elif cell.function in SOFTMAXES:
+            result.require_speedup(2 if cell.vocabulary >= LONG_ROW else 1, "PyTorch")
+        elif cell.function == "edits":
+            result.require_ratio("2x the plain call's time", 2 * self.ours(plain))
+        elif cell.function == "step":
+            result.require_speedup(5, "PyTorch")
+        elif cell.function in VERIFIERS:
+            limit = 1.5 * self.ours(plain)
+            if cell.function == "verify_draft_probs":
+                limit += self.read(replace(cell, batch=cell.batch // (DRAFT + 1) * DRAFT))
+            result.require_ratio("1.5x sample's time and the draft's read", limit)
+
+    def measure(self, cell: Cell) -> Result:
+        floor = self.floor(replace(cell, setting="plain", interface="numpy"))
+        result = Result(cell, self.ours(cell), floor, self.time_peers(cell))
+        self.judge(result)
+        return result
+
+    def run(self, cells: Sequence[Cell]) -> list[Result]:
+        results = []
+        # In this order each input is built once.
+        for cell in sorted(cells, key=lambda c: (c.input, c.vocabulary, c.batch, c.dtype)):
+            results.append(self.measure(cell))
+            if sys.stderr.isatty():
+                print(f"{len(results)} of {len(cells)} cells", end="\r", file=sys.stderr)
+        return results

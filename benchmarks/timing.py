@@ -1,0 +1,24 @@
+"""The median wall time of a call."""
+
+import statistics
+import timeit
+from collections.abc import Sequence
+
+from .calls import Call
+
+SHORTEST_SAMPLE = 50e-6  # far above the clock's own cost
+FEWEST_SAMPLES = 3
+
+
+def median_microseconds(calls: Sequence[Call], seconds: float) -> float:
+    """Repeats each call with warm caches, all in about `seconds`; the median of their medians."""
+    medians = []
+    for call in calls:
+        timer = timeit.Timer(call)
+        once = timer.timeit(1)
+        if once < seconds / 10:
+            once = timer.timeit(1)  # the first run met cold caches
+        number = 1 + int(SHORTEST_SAMPLE / once)
+        samples = max(FEWEST_SAMPLES, int(seconds / len(calls) / (once * number)))
+        medians.append(statistics.median(timer.repeat(samples, number)) / number)
+    return statistics.median(medians) * 1e6
