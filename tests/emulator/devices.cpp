@@ -1,0 +1,233 @@
+// Plays a machine with one of each card, and refuses the launches that the card would.
+#include "emulator.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstring>
+#include <map>
+
+namespace emulator {
+namespace {
+
+struct Model {
+    const char *name;
+    int major, minor, multiprocessors, l2_megabytes;
+    int shared_kilobytes, threads; // of a multiprocessor
+    int largest_cluster;           // 0 where there are none
+};
+
+// In the order of CARDS in runtime.py.
+constexpr Model MODELS[] = {
+    {"H100", 9, 0, 132, 50, 228, 2048, 16},     {"T4", 7, 5, 40, 4, 64, 1024, 0},
+    {"A100", 8, 0, 108, 40, 164, 2048, 0},      {"RTX 4090", 8, 9, 128, 72, 100, 1536, 0},
+    {"RTX 5090", 12, 0, 170, 96, 100, 1536, 8},
+};
+constexpr int DEVICE_COUNT = std::size(MODELS);
+constexpr int PORTABLE_CLUSTER = 8;
+constexpr int MULTIPROCESSORS_PER_GROUP = 16; // a cluster never spans two groups
+constexpr size_t MOST_PARAMETER_BYTES = 4096;
+
+int reserved_shared_bytes(const Model &model) { return model.major >= 8 ? 1024 : 0; }
+int most_shared_bytes(const Model &model) {
+    return model.shared_kilobytes * 1024 - reserved_shared_bytes(model);
+}
+
+struct KernelLimits {
+    size_t shared_bytes = 48 << 10;
+    bool large_clusters = false;
+};
+std::map<std::pair<int, const void *>, KernelLimits> kernel_limits; // by device and kernel
+
+// A device's context is the address of its model.
+thread_local const Model *context;
+thread_local int last_device_set;
+
+int get_context(const Model **current) {
+    *current = context;
+    return 0;
+}
+int set_context(const Model *current) {
+    context = current;
+    return 0;
+}
+
+cudaError_t check_device(int device) {
+    if (device >= 0 && device < DEVICE_COUNT) return cudaSuccess;
+    return refuse(cudaErrorInvalidDevice, text("there is no device %d", device));
+}
+
+int cluster_blocks_of(const cudaLaunchConfig_t &config) {
+    if (config.numAttrs == 0) return 0;
+    auto size = config.attrs[0].val.clusterDim;
+    bool understood = config.numAttrs == 1 && size.x > 0 && size.y == 1 && size.z == 1 &&
+                      config.attrs[0].id == cudaLaunchAttributeClusterDimension;
+    return understood ? (int)size.x : -1;
+}
+
+cudaError_t check_shape(const cudaLaunchConfig_t &config, const void *kernel) {
+    const Model &model = MODELS[current_device()];
+    const KernelLimits &limits = kernel_limits[{current_device(), kernel}];
+    dim3 grid = config.gridDim;
+    dim3 block = config.blockDim;
+    if (grid.x < 1 || grid.x > INT32_MAX || grid.y != 1 || grid.z != 1 || block.x < 32 ||
+        block.x > 1024 || block.x % 32 != 0 || block.y != 1 || block.z != 1)
+        return refuse(cudaErrorInvalidConfiguration,
+                      text("cannot launch %u x %u x %u blocks of %u x %u x %u threads", grid.x,
+                           grid.y, grid.z, block.x, block.y, block.z));
+    if (config.dynamicSmemBytes > limits.shared_bytes)
+        return refuse(cudaErrorInvalidValue,
+                      text("%zu bytes of shared memory, but the kernel has opted into %zu",
+                           config.dynamicSmemBytes, limits.shared_bytes));
+    int cluster = cluster_blocks_of(config);
+    int largest = std::min(model.largest_cluster, limits.large_clusters ? 16 : PORTABLE_CLUSTER);
+    if (cluster < 0) return refuse(cudaErrorInvalidValue, "bad launch attributes");
+    if (cluster > largest)
+        return refuse(cudaErrorInvalidClusterSize,
+                      text("a cluster of %d blocks, but this kernel may have %d on the %s", cluster,
+                           largest, model.name));
+    if (cluster > 0 && grid.x % cluster != 0)
+        return refuse(cudaErrorInvalidClusterSize,
+                      text("%u blocks are not a multiple of the cluster's %d", grid.x, cluster));
+    return cudaSuccess;
+}
+
+// Assumes 64 registers a thread.
+int resident_blocks(const Model &model, int threads, size_t shared_bytes) {
+    size_t needed = std::max<size_t>(shared_bytes + reserved_shared_bytes(model), 1);
+    return std::min({model.threads / threads, 1024 / threads,
+                     (int)((size_t)model.shared_kilobytes * 1024 / needed)});
+}
+
+} // namespace
+
+int current_device() {
+    if (!context) cudaSetDevice(last_device_set);
+    return (int)(context - MODELS);
+}
+
+} // namespace emulator
+
+using namespace emulator;
+
+cudaError_t cudaDriverGetVersion(int *version) {
+    *version = (int)settings.driver_version;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **function, unsigned,
+                                             unsigned long long,
+                                             cudaDriverEntryPointQueryResult *found) {
+    *function = nullptr;
+    if (strcmp(symbol, "cuCtxGetCurrent") == 0) *function = (void *)get_context;
+    if (strcmp(symbol, "cuCtxSetCurrent") == 0) *function = (void *)set_context;
+    *found = *function ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceCount(int *count) {
+    if (settings.driver_version < CUDART_VERSION) return cudaErrorInsufficientDriver;
+    *count = DEVICE_COUNT;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int *device) {
+    *device = context ? (int)(context - MODELS) : last_device_set;
+    return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+    if (cudaError_t error = check_device(device)) return error;
+    Locked locked(runtime_lock);
+    last_device_set = device;
+    context = &MODELS[device];
+    counters.contexts |= int64_t{1} << device;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
+    if (cudaError_t error = check_device(device)) return error;
+    const Model &model = MODELS[device];
+    *properties = {"", (size_t)settings.device_bytes, model.major, model.minor};
+    (void)snprintf(properties->name, sizeof properties->name, "Emulated %s", model.name);
+    return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int device) {
+    if (cudaError_t error = check_device(device)) return error;
+    const Model &model = MODELS[device];
+    switch (attribute) {
+    case cudaDevAttrMultiProcessorCount: *value = model.multiprocessors; break;
+    case cudaDevAttrL2CacheSize: *value = model.l2_megabytes << 20; break;
+    case cudaDevAttrMaxThreadsPerMultiProcessor: *value = model.threads; break;
+    case cudaDevAttrComputeCapabilityMajor: *value = model.major; break;
+    case cudaDevAttrComputeCapabilityMinor: *value = model.minor; break;
+    case cudaDevAttrMaxSharedMemoryPerMultiprocessor: *value = model.shared_kilobytes << 10; break;
+    case cudaDevAttrMaxSharedMemoryPerBlockOptin: *value = most_shared_bytes(model); break;
+    case cudaDevAttrReservedSharedMemoryPerBlock: *value = reserved_shared_bytes(model); break;
+    case cudaDevAttrClusterLaunch: *value = model.largest_cluster > 0; break;
+    }
+    return cudaSuccess;
+}
+
+cudaError_t cudaFuncSetAttribute(const void *kernel, cudaFuncAttribute attribute, int value) {
+    Locked locked(runtime_lock);
+    const Model &model = MODELS[current_device()];
+    KernelLimits &limits = kernel_limits[{current_device(), kernel}];
+    if (attribute == cudaFuncAttributeNonPortableClusterSizeAllowed) {
+        if (model.largest_cluster == 0)
+            return refuse(cudaErrorInvalidValue, text("the %s has no clusters", model.name));
+        limits.large_clusters = value != 0;
+    } else if (value < 0 || value > most_shared_bytes(model)) {
+        return refuse(cudaErrorInvalidValue,
+                      text("the %s has no %d bytes of shared memory", model.name, value));
+    } else {
+        limits.shared_bytes = value;
+    }
+    return cudaSuccess;
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, const void *kernel,
+                                                          int threads, size_t shared_bytes) {
+    Locked locked(runtime_lock);
+    bool fits = shared_bytes <= kernel_limits[{current_device(), kernel}].shared_bytes;
+    *blocks = fits ? resident_blocks(MODELS[current_device()], threads, shared_bytes) : 0;
+    return cudaSuccess;
+}
+
+cudaError_t cudaOccupancyMaxActiveClusters(int *clusters, const void *kernel,
+                                           const cudaLaunchConfig_t *config) {
+    Locked locked(runtime_lock);
+    if (cudaError_t error = check_shape(*config, kernel)) return error;
+    int cluster = cluster_blocks_of(*config);
+    if (cluster == 0) return refuse(cudaErrorInvalidValue, "occupancy of no cluster size");
+    const Model &model = MODELS[current_device()];
+    int blocks = resident_blocks(model, (int)config->blockDim.x, config->dynamicSmemBytes);
+    *clusters = model.multiprocessors / MULTIPROCESSORS_PER_GROUP *
+                (MULTIPROCESSORS_PER_GROUP * blocks / cluster);
+    return cudaSuccess;
+}
+
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *kernel, void **args) {
+    Locked locked(runtime_lock);
+    if (cudaError_t error = check_shape(*config, kernel)) return error;
+    if (PARAMETER_BYTES > MOST_PARAMETER_BYTES)
+        return refuse(cudaErrorInvalidValue, "the kernel's parameter is too large");
+    const char *parameter = (const char *)args[0];
+    Grid grid = {current_device(),
+                 config->gridDim.x,
+                 (int)config->blockDim.x,
+                 std::max(cluster_blocks_of(*config), 1),
+                 config->dynamicSmemBytes,
+                 (void (*)(const void *))kernel,
+                 {parameter, parameter + PARAMETER_BYTES}};
+    counters.launches++;
+    counters.blocks = grid.blocks;
+    counters.cluster_blocks = grid.cluster_blocks;
+    return enqueue(config->stream, Timing::late, [grid] { run_grid(grid); });
+}
+
+// -1 is a thread that has not used CUDA.
+EXPORT int emulator_current_device() { return context ? (int)(context - MODELS) : -1; }
+EXPORT void emulator_set_current_device(int device) {
+    context = device < 0 ? nullptr : &MODELS[device];
+}

@@ -1,0 +1,139 @@
+// Stands in for kernels/cuda/intrinsics.cuh: it is included first, and takes that header's guard.
+#ifndef SAMPLER_CUDA_INTRINSICS_CUH
+#define SAMPLER_CUDA_INTRINSICS_CUH
+
+#include "device_api.h"
+
+#include <cuda_runtime_api.h>
+#include <math.h>
+#include <string.h>
+
+#define DEVICE static inline
+#define DEVICE_CALL static
+#define KERNEL(threads, blocks_per_sm) static
+#define KERNEL_PARAMETER emulator::by_reference::
+#define UNROLL
+#define NO_UNROLL
+
+#define ALL_LANES 0xFFFFFFFFU
+
+struct alignas(16) uint4 {
+    uint32_t x, y, z, w;
+};
+struct alignas(8) uint2 {
+    uint32_t x, y;
+};
+
+using emulator::block_index;
+using emulator::block_memory;
+using emulator::thread_index;
+
+DEVICE void block_sync(emulator::Site site = emulator::caller()) {
+    meet(emulator::Stop::block_barrier, site);
+}
+DEVICE void warp_sync(emulator::Site site = emulator::caller()) {
+    meet(emulator::Stop::warp_barrier, site);
+}
+
+DEVICE void cluster_arrive(emulator::Site site = emulator::caller()) {
+    emulator::cluster_arrive(site);
+}
+DEVICE void cluster_wait(emulator::Site site = emulator::caller()) {
+    meet(emulator::Stop::cluster_barrier, site);
+}
+DEVICE void cluster_sync(emulator::Site site = emulator::caller()) {
+    ::cluster_arrive(site);
+    cluster_wait(site);
+}
+template <typename T>
+DEVICE T *cluster_peer(T *own, int rank) {
+    return (T *)emulator::peer_address(own, rank);
+}
+
+DEVICE uint32_t warp_shuffle(uint32_t value, int lane, emulator::Site site = emulator::caller()) {
+    return meet(emulator::Stop::shuffle, site, value, lane);
+}
+DEVICE uint32_t warp_ballot(bool vote, emulator::Site site = emulator::caller()) {
+    return meet(emulator::Stop::ballot, site, vote);
+}
+DEVICE uint32_t warp_max(uint32_t value, emulator::Site site = emulator::caller()) {
+    return meet(emulator::Stop::max, site, value);
+}
+DEVICE uint32_t warp_sum(uint32_t value, emulator::Site site = emulator::caller()) {
+    return meet(emulator::Stop::sum, site, value);
+}
+
+// Cards differ in which NaN this gives and in which zero, so it picks the awkward ones.
+DEVICE float max_keeping_nan(float a, float b) {
+    if (a != a || b != b) return -NAN;
+    return a > b ? a : b;
+}
+
+// The functions below report their own accesses, so these two are hidden from the compiler's
+// checks.
+template <typename T>
+static __attribute__((no_sanitize("thread"))) T unwatched_read(const void *address) {
+    T value;
+    memcpy(&value, address, sizeof value);
+    return value;
+}
+template <typename T>
+static __attribute__((no_sanitize("thread"))) void unwatched_write(void *address, T value) {
+    memcpy(address, &value, sizeof value);
+}
+
+template <typename T, typename Combine>
+DEVICE T atomic_update(T *target, Combine combine) {
+    emulator::check_atomic(target, sizeof *target);
+    T old = unwatched_read<T>(target);
+    unwatched_write<T>(target, combine(old));
+    return old;
+}
+DEVICE uint32_t atomic_add(uint32_t *target, uint32_t value) {
+    return atomic_update(target, [=](uint32_t old) { return old + value; });
+}
+DEVICE uint32_t atomic_or(uint32_t *target, uint32_t value) {
+    return atomic_update(target, [=](uint32_t old) { return old | value; });
+}
+DEVICE uint32_t atomic_max(uint32_t *target, uint32_t value) {
+    return atomic_update(target, [=](uint32_t old) { return old > value ? old : value; });
+}
+DEVICE uint64_t atomic_min(uint64_t *target, uint64_t value) {
+    return atomic_update(target, [=](uint64_t old) { return old < value ? old : value; });
+}
+
+DEVICE uint4 load_16_bytes(const void *address) {
+    emulator::check_vector_access(address, 16, false);
+    return unwatched_read<uint4>(address);
+}
+DEVICE void store_16_bytes(void *address, uint4 value) {
+    emulator::check_vector_access(address, 16, true);
+    unwatched_write(address, value);
+}
+DEVICE void store_8_bytes(void *address, uint2 value) {
+    emulator::check_vector_access(address, 8, true);
+    unwatched_write(address, value);
+}
+DEVICE void prefetch(const void *) {}
+
+DEVICE uint16_t hardware_float16_from(float value) {
+    emulator::require(value == value, "hardware_float16_from was given NaN");
+    _Float16 rounded = (_Float16)value;
+    return __builtin_bit_cast(uint16_t, rounded);
+}
+DEVICE float hardware_float16_value(uint16_t bits) {
+    float value = (float)__builtin_bit_cast(_Float16, bits);
+    return value == value ? value : __builtin_bit_cast(float, 0x7FFFFFFFU); // as a GPU's
+}
+
+DEVICE int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
+DEVICE int lowest_bit(uint32_t bits) { return __builtin_ffs((int)bits) - 1; }
+
+#include "../../kernels/cuda/launch_shape.h"
+
+// As on a GPU, all threads read one copy of the parameter, and none may write to it.
+namespace emulator::by_reference {
+using Launch = const ::Launch &;
+}
+
+#endif

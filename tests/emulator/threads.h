@@ -1,0 +1,52 @@
+// The running kernel, as the scheduler and the access checks both see it.
+#ifndef EMULATOR_THREADS_H
+#define EMULATOR_THREADS_H
+
+#include "emulator.h"
+
+namespace emulator {
+
+constexpr int WARP = 32;
+constexpr int MOST_THREADS = 1024;
+constexpr int MOST_CLUSTER_BLOCKS = 16;
+constexpr size_t SHARED_STRIDE = 512 << 10; // between blocks; over twice any card's shared memory
+// Not a power of two, or the tops of all stacks would share a few cache sets.
+constexpr size_t STACK_BYTES = (128 << 10) + 1088;
+
+struct Block {
+    uint32_t index; // in the grid
+    char *memory;
+    uint32_t barriers;             // passed
+    uint32_t waits_needed_to_exit; // for the last access by a peer to be over
+    bool exited;
+};
+
+struct Thread {
+    void *resume_point[5], *start_point[5]; // for __builtin_longjmp
+    char *stack;
+    Block *block;
+    int index;
+    uint32_t cluster_arrivals, cluster_waits, warp_barriers;
+    Stop stop;
+    Site site;
+    uint32_t value; // given to a warp operation, then its result
+    int source_lane;
+};
+
+struct Running {
+    const Grid *grid;
+    Thread *thread; // NULL between threads
+    Block blocks[MOST_CLUSTER_BLOCKS];
+    char *shared_memory;
+};
+extern Running running;
+
+// Ends the kernel with a fault of the running thread.
+[[noreturn]] PRINTF_LIKE(1) void fail(const char *format, ...);
+
+void forget_global_accesses();
+void forget_shared_accesses();
+
+} // namespace emulator
+
+#endif
