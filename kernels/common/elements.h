@@ -80,6 +80,7 @@ typedef struct {
     int32_t length; // 0 unless given
     uint8_t dtype;
     bool given;
+    bool inlined; // in a kernel's parameters, where GPU loads from global memory do not reach
 } Strip;
 
 SHARED char *strip_address(const Strip *strip, int position) {

@@ -32,6 +32,8 @@ SHARED Rank kept_cut(Row *row, const Job *job, const Setting *settings, float ma
     const bool share_of_top_k = job->order == ORDER_TRANSFORMERS || job->order == ORDER_LLAMA_CPP;
     Rank shared = share_of_top_k && top_p != TOP_P_OFF ? KEEP_ALL : by_min_p;
     if (top_k > 0 && top_k < job_row_length(job)) {
+        // Zero weights add nothing wherever they rank, and there may be a great many.
+        if (!job->from_logits) shared = shorter_cut(shared, cut_at_value(next_above(0.0F)));
         shared = row_select(row, measure_count(), (uint64_t)top_k, shared, 0);
         if (keep_ties) shared = cut_with_ties(shared);
     }

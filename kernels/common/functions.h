@@ -132,8 +132,8 @@ SHARED Output finish_bad_row(Row *row, const Job *job, const Task *task, float m
                                             : CANONICAL_NAN);
 }
 
-SHARED Cause judge_row(Row *row, const Task *task, float max) {
-    if (max == -INFINITY) return CAUSE_NOTHING_TO_KEEP;
+SHARED Cause judge_row(Row *row, const Job *job, const Task *task, float max) {
+    if (max == (job->from_logits ? -INFINITY : 0.0F)) return CAUSE_NOTHING_TO_KEEP;
     if (!(max <= FLT_MAX)) return CAUSE_NOT_FINITE;
     return weighs_draft(task) && !row_draft_is_sound(row) ? CAUSE_DRAFT_PROBS : CAUSE_NONE;
 }
@@ -141,7 +141,7 @@ SHARED Cause judge_row(Row *row, const Task *task, float max) {
 // Unless the row's settings and ids are `in_range`, its logits are never read.
 SHARED void run_row(Row *row, const Job *job, const Task *task, bool in_range) {
     const float max = in_range ? row_max(row) : 0.0F;
-    const Cause cause = in_range ? judge_row(row, task, max) : CAUSE_OUT_OF_RANGE;
+    const Cause cause = in_range ? judge_row(row, job, task, max) : CAUSE_OUT_OF_RANGE;
     const Rank cut = cause == CAUSE_NONE ? kept_cut(row, job, task->settings, max) : KEEP_ALL;
     const Output output = cause == CAUSE_NONE ? finish_good_row(row, job, task, max, cut)
                                               : finish_bad_row(row, job, task, max, cause);

@@ -8,7 +8,8 @@
 #include "rank.h"
 #include "task.h"
 
-// Reduce. The largest logit, or NaN or +inf if the row holds either. Comes before all the others.
+// Reduce. The largest logit; NaN or +inf if the row holds either, or a negative weight. Comes
+// before all the others.
 SHARED float row_max(Row *row);
 
 // Reduce. The measure of the tokens that the cut keeps. `for_draw` says that row_draw may follow.

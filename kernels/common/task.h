@@ -58,13 +58,14 @@ SHARED char *operand_address(const Job *job, int id, const RowIndex *index) {
 
 SHARED Strip read_strip(const Job *job, int id, const RowIndex *index) {
     const Operand *operand = &job->operands[id];
-    Strip strip = {NULL, 0, 0, DTYPE_FLOAT32, false};
+    Strip strip = {NULL, 0, 0, DTYPE_FLOAT32, false, false};
     if (operand->place == PLACE_NONE) return strip;
     strip.data = operand_address(job, id, index);
     strip.step = operand->step;
     strip.length = operand->length;
     strip.dtype = operand->dtype;
     strip.given = true;
+    strip.inlined = operand->place == PLACE_INLINE;
     return strip;
 }
 

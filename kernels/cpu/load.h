@@ -12,11 +12,12 @@ SHARED bool open_row(Row *row) {
     row->patches.count = 0;
     if (!is_packed_floats(&row->logits)) {
         read_span(&row->logits, 0, row->length, -INFINITY, row->packed);
-        row->logits = (Strip){(char *)row->packed, sizeof(float), row->length, DTYPE_FLOAT32, true};
+        row->logits =
+            (Strip){(char *)row->packed, sizeof(float), row->length, DTYPE_FLOAT32, true, false};
     }
     if (has_sparse_edits(task) && !build_patches(row)) return false;
-    row->edited = !row->from_logits || row->patches.count > 0 || has_dense_bias(task) ||
-                  task_strip(task, ARG_ALLOWED)->given;
+    row->edited =
+        row->patches.count > 0 || has_dense_bias(task) || task_strip(task, ARG_ALLOWED)->given;
     return true;
 }
 
@@ -25,22 +26,10 @@ SHARED uint32_t allowed_bits(const Row *row, int word) {
     return allowed->given ? allowed_word(allowed, word) : UINT32_MAX;
 }
 
-// A weight of zero is never kept, like a logit of -inf, and a negative one is as bad as NaN.
-SHARED Floats rankable_weights(Floats weights) {
-    const Floats zero = splat(0.0F);
-    const Floats rest = choose(at_least(weights, zero), splat(-INFINITY), splat(CANONICAL_NAN));
-    return choose(above(weights, zero), weights, rest);
-}
-
 // Applies the dense edits to at most a block, from a multiple of 32. Patched tokens are left at
 // -inf.
 static Span edit_span(const Row *row, int first, int count, float *buffer) {
-    Span span = view_span(&row->logits, first, count, row->from_logits ? -INFINITY : 0.0F, buffer);
-    if (!row->from_logits) {
-        for (int i = 0; i < count; i += LANES)
-            store(buffer + i, rankable_weights(span_load(span, i)));
-        return (Span)buffer;
-    }
+    Span span = view_span(&row->logits, first, count, -INFINITY, buffer);
     if (has_dense_bias(row->task)) {
         _Alignas(64) float bias_buffer[BLOCK];
         const Span bias =

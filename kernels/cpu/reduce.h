@@ -34,6 +34,22 @@ static float merge_patches(Row *row, float max) {
     return sound ? max : CANONICAL_NAN;
 }
 
+// Whether every element is finite and at least 0.
+static bool are_weights(const Strip *strip) {
+    _Alignas(64) float buffer[BLOCK];
+    Flags sound = flags_of_bits(ALL_FLAGS);
+    Floats max = splat(0.0F);
+    for (int first = 0; first < strip->length; first += BLOCK) {
+        const int count = smaller(BLOCK, strip->length - first);
+        const Span span = view_span(strip, first, count, 0.0F, buffer);
+        for (int i = 0; i < count; i += LANES) {
+            sound = both(sound, at_least(span_load(span, i), splat(0.0F)));
+            max = maximum(max, span_load(span, i));
+        }
+    }
+    return bits_of_flags(sound) == ALL_FLAGS && max_of_lanes(max) <= FLT_MAX;
+}
+
 static float find_max(Row *row) {
     _Alignas(64) float buffer[BLOCK];
     Floats max = splat(-INFINITY);
@@ -50,24 +66,14 @@ static float find_max(Row *row) {
         max = maximum(max, maxima);
     }
     if (bits_of_flags(sound) != ALL_FLAGS) return CANONICAL_NAN;
+    if (!row->from_logits && !are_weights(&row->logits)) return CANONICAL_NAN;
     return row->patches.count > 0 ? merge_patches(row, max_of_lanes(max)) : max_of_lanes(max);
 }
 
 SHARED float row_max(Row *row) { return row->max = find_max(row); }
 
 SHARED bool row_draft_is_sound(Row *row) {
-    _Alignas(64) float buffer[BLOCK];
-    Flags sound = flags_of_bits(ALL_FLAGS);
-    for (int block = 0; block < row->blocks; block++) {
-        const int count = block_length(row->length, block);
-        const Span span =
-            view_span(task_strip(row->task, ARG_DRAFT_PROBS), block * BLOCK, count, 0.0F, buffer);
-        for (int i = 0; i < count; i += LANES) {
-            const Floats q = span_load(span, i);
-            sound = both(sound, both(at_least(q, splat(0.0F)), at_least(splat(FLT_MAX), q)));
-        }
-    }
-    return bits_of_flags(sound) == ALL_FLAGS;
+    return are_weights(task_strip(row->task, ARG_DRAFT_PROBS));
 }
 
 // The residual needs draft probabilities, which lie by id.

@@ -1,0 +1,72 @@
+// Sums and maxima over a warp, a block and a cluster.
+#ifndef SAMPLER_CUDA_COLLECTIVES_CUH
+#define SAMPLER_CUDA_COLLECTIVES_CUH
+
+#include "row.cuh"
+
+DEVICE int lane_index() { return thread_index() & (WARP_LANES - 1); }
+DEVICE int warp_index() { return (int)((uint32_t)thread_index() / WARP_LANES); }
+
+DEVICE uint64_t warp_shuffle_wide(uint64_t value, int lane) {
+    return (uint64_t)warp_shuffle((uint32_t)(value >> 32), lane) << 32 |
+           warp_shuffle((uint32_t)value, lane);
+}
+
+// In three parts, so that none overflows the hardware's 32-bit sum.
+DEVICE uint64_t warp_total(uint64_t value) {
+    return warp_sum((uint32_t)value & 0xFFFFFFU) +
+           ((uint64_t)warp_sum((uint32_t)(value >> 24) & 0xFFFFFFU) << 24) +
+           ((uint64_t)warp_sum((uint32_t)(value >> 48)) << 48);
+}
+
+// The sum up to and including this lane.
+DEVICE uint64_t warp_running_total(uint64_t value) {
+    UNROLL
+    for (int distance = 1; distance < WARP_LANES; distance *= 2) {
+        const uint64_t earlier =
+            warp_shuffle_wide(value, (lane_index() - distance) & (WARP_LANES - 1));
+        if (lane_index() >= distance) value += earlier;
+    }
+    return value;
+}
+
+// Gives lane i of every warp the value of warp i, and the lanes past the last warp 0.
+DEVICE uint64_t exchange_between_warps(uint64_t value) {
+    if (lane_index() == 0) on_chip()->warp_totals[warp_index()] = value;
+    block_sync(); // all are written before any is read
+    value = lane_index() < WARPS ? on_chip()->warp_totals[lane_index()] : 0;
+    block_sync(); // all are read before the next use
+    return value;
+}
+
+DEVICE_CALL uint64_t block_total(uint64_t value) {
+    return warp_total(exchange_between_warps(warp_total(value)));
+}
+
+DEVICE uint32_t block_max(uint32_t value) {
+    return warp_max((uint32_t)exchange_between_warps(warp_max(value)));
+}
+
+// Every block learns every block's total. Turns alternate, so that a fast block cannot overwrite
+// what a slow one has still to read.
+DEVICE_CALL uint64_t cluster_total(uint64_t value) {
+    OnChip *chip = on_chip();
+    const uint64_t own_total = block_total(value);
+    const int blocks = cluster_blocks();
+    if (blocks == 1) return own_total;
+    const int turn = chip->totals_turn ^ 1;
+    if (thread_index() < blocks)
+        *cluster_peer(&chip->block_totals[turn][chip->rank], thread_index()) = own_total;
+    cluster_sync(); // every total has arrived
+    if (thread_index() == 0) chip->totals_turn = turn;
+    return warp_total(lane_index() < blocks ? chip->block_totals[turn][lane_index()] : 0);
+}
+
+// The share of the last cluster_total that came from earlier slices. Comes after a barrier.
+DEVICE uint64_t total_before_slice() {
+    const OnChip *chip = on_chip();
+    return warp_total(
+        lane_index() < chip->rank ? chip->block_totals[chip->totals_turn][lane_index()] : 0);
+}
+
+#endif

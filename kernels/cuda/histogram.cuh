@@ -1,0 +1,185 @@
+// One step of a search: spread a range of keys over bins, and narrow it to the bin in which the
+// running measure, from the highest key down, reaches a target.
+#ifndef SAMPLER_CUDA_HISTOGRAM_CUH
+#define SAMPLER_CUDA_HISTOGRAM_CUH
+
+#include "load.cuh"
+
+// The part of a rank that orders a search. A lower id has the higher key.
+#define BY_RANK UINT64_MAX
+#define BY_ID ((uint64_t)LAST_ID)
+
+// Where a running sum over bins reaches a target.
+typedef struct {
+    uint64_t before; // the sum of all the bins, where they fall short
+    uint64_t inside;
+    int bin; // BINS where they fall short
+} Crossing;
+
+// Nobody may be reading the last search, and a barrier must follow.
+DEVICE void start_search(Range range, uint64_t target, uint64_t key_bits) {
+    if (thread_index() != 0) return;
+    Search *search = &on_chip()->search;
+    search->range = range;
+    search->target = target;
+    search->key_bits = key_bits;
+    search->is_first_step = true;
+}
+
+DEVICE Binning bin_by_key(Range range) {
+    // Ties would otherwise spend a step on ids that the row does not have.
+    if (range.lowest >> ID_BITS == range.highest >> ID_BITS)
+        range.lowest =
+            shorter_cut(range.lowest, (range.highest | LAST_ID) - (on_chip()->slice.length - 1));
+    const int shift =
+        highest_bit((range.highest - range.lowest) | (BINS - 1)) - highest_bit(BINS - 1);
+    return Binning{range, 0.0F, shift};
+}
+
+// Covers no more than `reach` below the highest logit. Given weights are already spread like
+// logarithms in their keys.
+DEVICE Binning bin_by_value(Range range, float reach) {
+    if (!on_chip()->from_logits) {
+        const Rank thirty_two_halvings = (Rank)32 << 23 << ID_BITS;
+        return bin_by_key(Range{shorter_cut(range.lowest, range.highest - thirty_two_halvings + 1),
+                                range.highest});
+    }
+    const float highest = rank_value(range.highest);
+    const float span = fminf(highest - rank_value(range.lowest), reach);
+    if (!(span > 0x1p-90F && span < BINS - 2)) return bin_by_key(range);
+    const int exponent = (int)(bits_of(span * (1.0F / (BINS - 2))) >> 23) - 126;
+    const float inverse_width = power_of_two(-smaller(exponent, 0));
+    if (!(fabsf(highest * inverse_width) < 0x1p22F)) return bin_by_key(range);
+    const int top = (int)floorf(highest * inverse_width);
+    const float lowest = (float)(top - (BINS - 1)) * power_of_two(smaller(exponent, 0));
+    return Binning{Range{shorter_cut(range.lowest, cut_at_value(lowest)), range.highest},
+                   inverse_width, top};
+}
+
+// How far below the largest logit a search is likely to end.
+DEVICE float reach_of(const Measure *measure) {
+    return measure->kind == MEASURE_LOGITS ? 23.0F / (measure->prescale * measure->scale) : 31.0F;
+}
+
+DEVICE int bin_of(const Binning *binning, float value, uint64_t key) {
+    if (binning->inverse_width == 0.0F)
+        return (int)((binning->range.highest - key) >> binning->top);
+    return binning->top - (int)floorf(value * binning->inverse_width);
+}
+
+DEVICE Range range_of_bin(const Binning *binning, int bin) {
+    Range range = binning->range;
+    if (binning->inverse_width == 0.0F) {
+        range.highest -= (uint64_t)bin << binning->top;
+        const uint64_t others = ((uint64_t)1 << binning->top) - 1;
+        if (range.highest - range.lowest > others) range.lowest = range.highest - others;
+    } else {
+        const float width = float_of(0x7F000000U - bits_of(binning->inverse_width));
+        const float edge = (float)(binning->top - bin) * width;
+        range.lowest = shorter_cut(range.lowest, cut_at_value(edge));
+        if (bin > 0) range.highest = cut_at_value(edge + width) - 1;
+    }
+    return range;
+}
+
+DEVICE void clear_bins() {
+    for (int bin = thread_index(); bin < BINS; bin += THREADS)
+        on_chip()->bins.low[bin] = on_chip()->bins.high[bin] = 0;
+    block_sync(); // bins are clear before anything is added
+}
+
+// Chooses and clears the bins of the search's next step.
+DEVICE_CALL void start_step() {
+    Search *search = &on_chip()->search;
+    if (thread_index() == 0) {
+        const bool by_value = search->is_first_step && search->key_bits == BY_RANK;
+        search->binning = by_value
+                              ? bin_by_value(search->range, reach_of(&on_chip()->query.measure))
+                              : bin_by_key(search->range);
+        search->is_first_step = false;
+    }
+    clear_bins();
+}
+
+DEVICE void add_to_bin(int bin, uint64_t amount) {
+    const uint32_t low = (uint32_t)amount;
+    const uint32_t carry = atomic_add(&on_chip()->bins.low[bin], low) > ~low;
+    const uint32_t high = (uint32_t)(amount >> 32) + carry;
+    if (high) atomic_add(&on_chip()->bins.high[bin], high);
+}
+
+DEVICE uint64_t bin_total(const OnChip *chip, int bin) {
+    return (uint64_t)chip->bins.high[bin] << 32 | chip->bins.low[bin];
+}
+
+// Among the lanes' amounts, the first lane where `before` plus the running sum reaches the target.
+DEVICE Crossing cross_in_warp(uint64_t amount, uint64_t before, uint64_t target) {
+    const uint64_t running = before + warp_running_total(amount);
+    const uint32_t reached = warp_ballot(running >= target);
+    const int lane = reached ? lowest_bit(reached) : WARP_LANES - 1;
+    const uint64_t inside = reached ? warp_shuffle_wide(amount, lane) : 0;
+    return Crossing{warp_shuffle_wide(running, lane) - inside, inside, reached ? lane : BINS};
+}
+
+DEVICE const OnChip *chip_among(int blocks, int rank) {
+    return blocks > 1 ? cluster_peer(on_chip(), rank) : on_chip();
+}
+
+// One warp finds the right warp's bins, then the right pair of those, so that it reads little from
+// each peer.
+DEVICE Crossing cross_bins(int blocks, uint64_t target) {
+    uint64_t amount = 0;
+    for (int rank = 0; rank < blocks && lane_index() < WARPS; rank++)
+        amount += chip_among(blocks, rank)->warp_totals[lane_index()];
+    const Crossing coarse = cross_in_warp(amount, 0, target);
+    if (coarse.bin == BINS) return coarse;
+
+    const int first_bin = 2 * (coarse.bin * WARP_LANES + lane_index());
+    uint64_t first = 0;
+    uint64_t second = 0;
+    for (int rank = 0; rank < blocks; rank++) {
+        first += bin_total(chip_among(blocks, rank), first_bin);
+        second += bin_total(chip_among(blocks, rank), first_bin + 1);
+    }
+    const Crossing pair = cross_in_warp(first + second, coarse.before, target);
+    first = warp_shuffle_wide(first, pair.bin);
+    const int bin = 2 * (coarse.bin * WARP_LANES + pair.bin);
+    if (pair.before + first >= target) return Crossing{pair.before, first, bin};
+    return Crossing{pair.before + first, pair.inside - first, bin + 1};
+}
+
+DEVICE void sync_among(int blocks) {
+    if (blocks > 1)
+        cluster_sync();
+    else
+        block_sync();
+}
+
+DEVICE void narrow(Search *search, const Crossing *crossing) {
+    const Rank lowest_binned = search->binning.range.lowest;
+    search->target -= crossing->before;
+    search->inside = crossing->inside;
+    search->falls_short = crossing->bin == BINS && lowest_binned <= search->range.lowest;
+    if (crossing->bin < BINS)
+        search->range = range_of_bin(&search->binning, crossing->bin);
+    else
+        search->range.highest = lowest_binned - 1;
+}
+
+// Narrows the search by this block's bins alone, or by their sums over all `blocks` of the cluster.
+DEVICE_CALL void finish_step(int blocks) {
+    OnChip *chip = on_chip();
+    block_sync(); // everything is added before bins are summed
+    const uint64_t total =
+        warp_total(bin_total(chip, 2 * thread_index()) + bin_total(chip, 2 * thread_index() + 1));
+    if (lane_index() == 0) chip->warp_totals[warp_index()] = total;
+    const uint64_t target = chip->search.target;
+    sync_among(blocks); // all totals are written before any is read
+    if (warp_index() == 0) {
+        const Crossing crossing = cross_bins(blocks, target);
+        if (lane_index() == 0) narrow(&chip->search, &crossing);
+    }
+    sync_among(blocks); // the search is narrowed, and nobody still reads these bins
+}
+
+#endif

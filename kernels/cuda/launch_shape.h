@@ -1,0 +1,54 @@
+// What the host and the kernels agree on: the one parameter, and how a row is divided.
+#ifndef SAMPLER_CUDA_LAUNCH_SHAPE_H
+#define SAMPLER_CUDA_LAUNCH_SHAPE_H
+
+#include "../common/elements.h"
+
+enum {
+    WARP_LANES = 32,
+    THREADS = 512,
+    WARPS = THREADS / WARP_LANES,
+    // Two, so that one row's tail hides behind another's loads. That allows 64 registers a thread.
+    BLOCKS_PER_SM = 2,
+    LARGEST_CLUSTER = 16,
+    VECTOR_BYTES = 16,
+    // A thread of the kernel for short rows holds this many elements in registers.
+    SHORT_ELEMENTS = 16,
+};
+
+typedef struct {
+    int64_t first_row;
+    int64_t end_row;
+    int cluster_shift; // 2^this blocks share a row
+    int replicas;      // so many clusters filter the same row, and share its draws
+    int team_shift;    // 2^this threads share a short row
+    int patch_capacity;
+    uint32_t *workspace; // each block's table of patches; NULL where that is on chip
+    Job job;
+} Launch;
+
+// Rows of any other dtype are converted as they are fetched, and take the float32 kernels.
+SHARED_WITH_HOST int kernel_dtype(int dtype) {
+    return dtype <= DTYPE_BFLOAT16 ? dtype : DTYPE_FLOAT32;
+}
+
+SHARED_WITH_HOST int vector_elements(int dtype) { return VECTOR_BYTES / element_bytes(dtype); }
+
+// A block's share of a row, with room for a row that starts inside a vector.
+SHARED_WITH_HOST int slice_vectors(int length, int dtype, int cluster_shift) {
+    const int elements = vector_elements(dtype);
+    const int vectors = divide_up(length + elements - 1, elements);
+    return divide_up(((vectors - 1) >> cluster_shift) + 1, WARP_LANES) * WARP_LANES;
+}
+
+// The 32-bit words of a bitmap over a slice.
+SHARED_WITH_HOST int slice_words(int length, int dtype, int cluster_shift) {
+    return slice_vectors(length, dtype, cluster_shift) * vector_elements(dtype) / 32;
+}
+
+// See Patches.
+SHARED_WITH_HOST size_t patch_table_words(int bitmap_words, int capacity) {
+    return 2 * (size_t)bitmap_words + 3 * (size_t)capacity;
+}
+
+#endif

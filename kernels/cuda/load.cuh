@@ -1,0 +1,137 @@
+// The one loader: a slice's vectors as floats, after the row's edits.
+#ifndef SAMPLER_CUDA_LOAD_CUH
+#define SAMPLER_CUDA_LOAD_CUH
+
+#include "patches.cuh"
+
+// A vector of `source` for ids from `id` on, with 0 outside the row.
+template <int DTYPE>
+DEVICE Vector<DTYPE> fetch_beside(OperandId source, int id) {
+    const Strip beside = *strip(source);
+    Vector<DTYPE> values;
+    UNROLL
+    for (int i = 0; i < Vector<DTYPE>::SIZE; i++) {
+        const char *address = strip_address(&beside, id + i);
+        if (!is_below(id + i, beside.length))
+            values.at[i] = 0.0F;
+        else
+            values.at[i] = beside.dtype == DTYPE_FLOAT32 ? read_float(address, DTYPE_FLOAT32)
+                                                         : fetch_float(address, beside.dtype);
+    }
+    return values;
+}
+
+template <int DTYPE>
+DEVICE_CALL Vector<DTYPE> edit(Vector<DTYPE> logits, int vector) {
+    constexpr int SIZE = Vector<DTYPE>::SIZE;
+    const int id = vector_id<DTYPE>(&on_chip()->slice, vector);
+    if (has_dense_bias(&on_chip()->task)) {
+        const Vector<DTYPE> bias = fetch_beside<DTYPE>(ARG_BIAS, id);
+        UNROLL
+        for (int i = 0; i < SIZE; i++) logits.at[i] += bias.at[i];
+    }
+
+    const Patches *patches = &on_chip()->patches;
+    const int position = vector * SIZE;
+    const uint32_t touched =
+        patches->touched ? patches->touched[position >> 5] >> (position & 31) : 0;
+    if (touched & ((1U << SIZE) - 1)) {
+        const uint32_t *patched = patches->logits + patch_entry(patches, position);
+        UNROLL
+        for (int i = 0; i < SIZE; i++)
+            if (touched >> i & 1) logits.at[i] = float_of(*patched++);
+    }
+
+    const Strip *mask = strip(ARG_ALLOWED);
+    if (mask->given) {
+        const uint64_t words =
+            (uint64_t)allowed_word(mask, (id + SIZE - 1) >> 5) << 32 | allowed_word(mask, id >> 5);
+        const uint32_t allowed = (uint32_t)(words >> (id & 31));
+        UNROLL
+        for (int i = 0; i < SIZE; i++)
+            if (!(allowed >> i & 1)) logits.at[i] = -INFINITY;
+    }
+    return logits;
+}
+
+template <int DTYPE>
+DEVICE Vector<DTYPE> logits_of(uint4 raw, int vector) {
+    const Vector<DTYPE> logits = unpack<DTYPE>(raw);
+    return on_chip()->edited ? edit<DTYPE>(logits, vector) : logits;
+}
+
+// A cut in the form that is quickest to test.
+typedef struct {
+    float lowest; // kept logit, up to `last_id`
+    float lowest_after;
+    int last_id;
+} Threshold;
+
+DEVICE Threshold threshold_of(Rank cut) {
+    return Threshold{rank_value(cut), next_above(rank_value(cut)), rank_id(cut)};
+}
+
+// Ids before the row's start count as past its end, so that padding is never kept.
+DEVICE bool keeps(const Threshold *threshold, float logit, int id) {
+    return logit >= ((uint32_t)id <= (uint32_t)threshold->last_id ? threshold->lowest
+                                                                  : threshold->lowest_after);
+}
+
+// A pass over the slice, a warp to each run of 32 vectors, with the next load always in flight.
+// Vectors whose tiles hold nothing from `lowest` up are cold, and are not loaded.
+typedef struct {
+    float lowest;
+    int vector;
+    bool hot;
+    bool next_hot;
+    uint4 raw;
+    uint4 next_raw;
+} Pass;
+
+template <int DTYPE>
+DEVICE void fetch_next(Pass *pass) {
+    const Slice *slice = &on_chip()->slice;
+    const int next = pass->vector + THREADS;
+    pass->next_hot =
+        next < slice->vectors && on_chip()->tile_maxima[next & (TILES - 1)] >= pass->lowest;
+    if (pass->next_hot) pass->next_raw = fetch<DTYPE>(slice, next);
+}
+
+template <int DTYPE>
+DEVICE Pass start_pass(float lowest) {
+    Pass pass = {lowest, thread_index() - THREADS, false, false, {0, 0, 0, 0}, {0, 0, 0, 0}};
+    fetch_next<DTYPE>(&pass);
+    return pass;
+}
+
+// A warp's lanes all stop together; those past the slice's end are cold.
+template <int DTYPE>
+DEVICE bool advance(Pass *pass) {
+    pass->vector += THREADS;
+    if (pass->vector - lane_index() >= on_chip()->slice.vectors) return false;
+    pass->hot = pass->next_hot;
+    pass->raw = pass->next_raw;
+    fetch_next<DTYPE>(pass);
+    return true;
+}
+
+// The bits of the token's logit in the one thread that holds it, and 0 in all others.
+template <int DTYPE>
+DEVICE_CALL uint32_t own_logit_bits(int id) {
+    constexpr int SIZE = Vector<DTYPE>::SIZE;
+    const Slice *slice = &on_chip()->slice;
+    const int position = id - slice->first_id;
+    if (thread_index() != 0 || !is_below(position, slice->vectors * SIZE)) return 0;
+    const Vector<DTYPE> logits =
+        logits_of<DTYPE>(fetch<DTYPE>(slice, position / SIZE), position / SIZE);
+    uint32_t bits = 0;
+    UNROLL
+    for (int i = 0; i < SIZE; i++) bits |= position % SIZE == i ? bits_of(logits.at[i]) : 0;
+    return bits;
+}
+
+SHARED float row_logit(Row *row, int id) {
+    return float_of((uint32_t)cluster_total(FOR_DTYPE(row, own_logit_bits, id)));
+}
+
+#endif

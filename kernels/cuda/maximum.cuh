@@ -1,0 +1,147 @@
+// The first pass: the maximum of each tile, of each of THREADS groups of tiles, and of the row.
+#ifndef SAMPLER_CUDA_MAXIMUM_CUH
+#define SAMPLER_CUDA_MAXIMUM_CUH
+
+#include "load.cuh"
+
+#define KEY_OF_NAN 0xFFFFFFFFU
+
+DEVICE uint32_t key_keeping_nan(float value) { return value == value ? key_of(value) : KEY_OF_NAN; }
+
+// The loop that most calls spend most of their time in: eight loads in flight, and no calls.
+// Returns the smallest element.
+template <int DTYPE>
+DEVICE float scan_whole_vectors(const Slice *slice) {
+    float maxima[TILES_PER_THREAD];
+    float min = 0.0F;
+    UNROLL
+    for (int tile = 0; tile < TILES_PER_THREAD; tile++) maxima[tile] = -INFINITY;
+    NO_UNROLL
+    for (int first = thread_index(); first < slice->first_whole + slice->wholes; first += TILES) {
+        uint4 raw[TILES_PER_THREAD];
+        UNROLL
+        for (int tile = 0; tile < TILES_PER_THREAD; tile++) {
+            raw[tile] = uint4{0, 0, 0, 0};
+            if (is_whole(slice, first + tile * THREADS))
+                raw[tile] = load_16_bytes(whole_address(slice, first) +
+                                          (ptrdiff_t)tile * THREADS * VECTOR_BYTES);
+        }
+        UNROLL
+        for (int tile = 0; tile < TILES_PER_THREAD; tile++) {
+            if (!is_whole(slice, first + tile * THREADS)) continue;
+            const Vector<DTYPE> logits = unpack<DTYPE>(raw[tile]);
+            UNROLL
+            for (int i = 0; i < Vector<DTYPE>::SIZE; i++) {
+                maxima[tile] = max_keeping_nan(maxima[tile], logits.at[i]);
+                min = fminf(min, logits.at[i]);
+            }
+        }
+    }
+    UNROLL
+    for (int tile = 0; tile < TILES_PER_THREAD; tile++)
+        on_chip()->tile_maxima[tile * THREADS + thread_index()] = maxima[tile];
+    return min;
+}
+
+// Returns the vector's smallest element.
+template <int DTYPE>
+DEVICE_CALL float scan_vector(int vector) {
+    const Slice *slice = &on_chip()->slice;
+    const Vector<DTYPE> logits = logits_of<DTYPE>(fetch<DTYPE>(slice, vector), vector);
+    float *max = &on_chip()->tile_maxima[vector & (TILES - 1)];
+    float min = 0.0F;
+    UNROLL
+    for (int i = 0; i < Vector<DTYPE>::SIZE; i++) {
+        *max = max_keeping_nan(*max, logits.at[i]);
+        if (is_below(vector_id<DTYPE>(slice, vector) + i, slice->length))
+            min = fminf(min, logits.at[i]);
+    }
+    return min;
+}
+
+// Fills this thread's tile maxima, and returns the key of the largest.
+template <int DTYPE>
+DEVICE uint32_t scan_slice() {
+    Slice plain = on_chip()->slice;
+    if (on_chip()->edited) plain.wholes = 0;
+    float min = scan_whole_vectors<DTYPE>(&plain);
+
+    const int last = plain.vectors - 1;
+    if (plain.wholes == 0) {
+        for (int vector = thread_index(); vector <= last; vector += THREADS) {
+            prefetch_vector(&on_chip()->slice, vector + TILES);
+            min = fminf(min, scan_vector<DTYPE>(vector));
+        }
+    } else {
+        if (thread_index() == 0 && !is_whole(&plain, 0)) min = fminf(min, scan_vector<DTYPE>(0));
+        if (thread_index() == (last & (THREADS - 1)) && !is_whole(&plain, last))
+            min = fminf(min, scan_vector<DTYPE>(last));
+    }
+
+    float max = -INFINITY;
+    UNROLL
+    for (int tile = 0; tile < TILES_PER_THREAD; tile++)
+        max = max_keeping_nan(max, on_chip()->tile_maxima[tile * THREADS + thread_index()]);
+    return min < 0.0F && !on_chip()->from_logits ? KEY_OF_NAN : key_keeping_nan(max);
+}
+
+// Merges the cluster's thread maxima into THREADS groups, the same in every block. Each block is
+// spread over at least a quarter of them, as one block may hold all the likely tokens. Reading
+// from peers, where all later steps write to them, lets one barrier also prove that they started.
+DEVICE uint32_t share_maxima(Row *row, uint32_t key) {
+    OnChip *chip = on_chip();
+    const int fold_shift = smaller(chip->cluster_shift, 2);
+    const int folded = THREADS >> fold_shift;
+    const int group = thread_index() & (folded - 1);
+    chip->group_keys[thread_index()] = key;
+    block_sync(); // all keys are written before they are folded
+    if (thread_index() < folded) {
+        for (int other = group + folded; other < THREADS; other += folded)
+            key = chip->group_keys[other] > key ? chip->group_keys[other] : key;
+        chip->folded_keys[group] = key;
+    }
+    cluster_sync(); // every peer has started, and has folded its keys
+    row->peers_may_read = true;
+    key = 0;
+    UNROLL
+    for (int i = 0; i < LARGEST_CLUSTER / 4; i++) {
+        const int rank = (thread_index() << fold_shift) / THREADS + 4 * i;
+        const uint32_t theirs =
+            rank < cluster_blocks() ? *cluster_peer(&chip->folded_keys[group], rank) : 0;
+        key = theirs > key ? theirs : key;
+    }
+    return key;
+}
+
+SHARED float row_max(Row *row) {
+    uint32_t key = FOR_DTYPE(row, scan_slice, );
+    if (cluster_blocks() > 1) key = share_maxima(row, key);
+    on_chip()->group_keys[thread_index()] = key;
+    return row->max = value_of_key(block_max(key));
+}
+
+DEVICE_CALL bool own_draft_is_sound() {
+    const Strip *draft = strip(ARG_DRAFT_PROBS);
+    const Slice slice = slice_of<DTYPE_FLOAT32>(
+        draft, on_chip()->rank,
+        slice_vectors(draft->length, DTYPE_FLOAT32, on_chip()->cluster_shift));
+    bool sound = true;
+    for (int vector = thread_index(); vector < TILES; vector += THREADS)
+        prefetch_vector(&slice, vector);
+    for (int vector = thread_index(); vector < slice.vectors; vector += THREADS) {
+        prefetch_vector(&slice, vector + TILES);
+        const Vector<DTYPE_FLOAT32> q = unpack<DTYPE_FLOAT32>(fetch<DTYPE_FLOAT32>(&slice, vector));
+        UNROLL
+        for (int i = 0; i < Vector<DTYPE_FLOAT32>::SIZE; i++)
+            sound &= (q.at[i] >= 0.0F && q.at[i] <= FLT_MAX) ||
+                     !is_below(vector_id<DTYPE_FLOAT32>(&slice, vector) + i, slice.length);
+    }
+    return sound;
+}
+
+SHARED bool row_draft_is_sound(Row *row) {
+    row->peers_may_read = false;
+    return cluster_total(!own_draft_is_sound()) == 0;
+}
+
+#endif

@@ -1,0 +1,178 @@
+// A row while a cluster works on it: what each block keeps on chip, and each thread in registers.
+//
+// Every block of the cluster ends up with the same maximum, shortlist and totals, and so takes the
+// same branches. No block leads, and no result needs broadcasting. What all threads would hold
+// alike stays on chip, written by one thread between barriers, as their registers would not hold
+// it.
+#ifndef SAMPLER_CUDA_ROW_CUH
+#define SAMPLER_CUDA_ROW_CUH
+
+#include "vectors.cuh"
+
+#include "../common/one_lane.h"
+#include "../common/philox.h"
+#include "../common/rank.h"
+#include "../common/task.h"
+#include "../common/weight.h"
+
+enum {
+    // Tile t holds the slice's vectors t, t + TILES, and so on: one thread's, and far apart, so
+    // that a run of likely tokens falls into many tiles.
+    TILES_PER_THREAD = 8,
+    TILES = TILES_PER_THREAD * THREADS,
+    LIST_CAPACITY = 2048,
+    BINS = 2 * THREADS,
+    // So few tokens are all compared with each other.
+    THREADS_PER_FINALIST = 4,
+    FINALISTS = THREADS / THREADS_PER_FINALIST,
+};
+
+// The slice's tokens that sparse edits changed. A token's entry is its word's first entry plus
+// the touched tokens before it in that word.
+typedef struct {
+    uint32_t *touched;       // a bit for each position; NULL where the row has no sparse edits
+    uint32_t *first_entries; // for each word of that
+    uint32_t *logits;        // by entry; until the logit is worked out, the position
+    uint32_t *history;       // by entry: IN_HISTORY, and the count after the prompt
+    uint32_t *bias_ends;     // by entry: one past the last place in `bias_ids` that names it
+} Patches;
+
+// The keys from `lowest` to `highest`.
+typedef struct {
+    uint64_t lowest;
+    uint64_t highest;
+} Range;
+
+// What the primitive at work was asked.
+typedef struct {
+    Measure measure;
+    Rank cut;
+    uint64_t target; // to select for
+} Query;
+
+// Bins of equal width in keys always end a search within six steps. Logits crowd into few of
+// those, so a first step takes bins of equal width in value. That width is a power of two, which
+// makes every edge exact.
+typedef struct {
+    Range range;         // may stop short of the range searched
+    float inverse_width; // 0 for bins of keys
+    int top;             // floor(highest value / width); for bins of keys, log2 of their width
+} Binning;
+
+// Looks for the key at which the query's running measure, from the highest key down, has grown by
+// `target` within `range`. A key is the `key_bits` of a token's rank.
+typedef struct {
+    Range range;
+    uint64_t target;
+    uint64_t key_bits;
+    uint64_t inside; // the range's measure, where the last step found the target's bin; else 0
+    Binning binning;
+    bool is_first_step;
+    bool falls_short;
+} Search;
+
+typedef struct alignas(16) {
+    uint64_t key;
+    uint64_t measure;
+} Finalist;
+
+typedef struct {
+    // Written once, at the start.
+    Task task;
+    Slice slice;
+    Patches patches;
+    int cluster_shift;
+    int rank;
+    int replica;
+    int replicas;
+    bool from_logits;
+    bool edited;
+    bool operand_in_range[WARP_LANES];
+    float tile_maxima[TILES];
+    uint32_t group_keys[THREADS];      // the largest logit in each of THREADS parts of the row
+    uint32_t folded_keys[THREADS / 2]; // peers read these
+
+    Rank list[LIST_CAPACITY]; // in no order; peers write to it
+    uint32_t pushed;          // to the list, by the whole cluster
+    int listed;
+    bool list_used;
+    Rank list_floor;  // the list holds every token from this rank up
+    Rank overflowing; // a cut that is known to keep more than the list holds
+    uint64_t block_totals[2][LARGEST_CLUSTER]; // peers write these
+    int totals_turn;                           // which of the two was written last
+
+    Query query;
+    Search search;
+    Randomness random;
+    uint64_t draw_total;
+
+    // Each function that uses these ends with a barrier, so the next may overwrite them at once.
+    union {
+        Rank staged[LIST_CAPACITY];
+        struct {
+            // Two words, as a 64-bit atomic add on chip is a compare-and-swap loop.
+            uint32_t low[BINS];
+            uint32_t high[BINS];
+            uint64_t running[BINS];
+        } bins;
+    };
+    uint16_t hot_tiles[TILES];
+    Finalist finalists[FINALISTS];
+    uint64_t warp_totals[WARPS];
+
+    uint64_t winner;
+    uint32_t staged_count;
+    // These are 0 between uses.
+    uint32_t hot_count;
+    uint32_t finalist_count;
+    uint32_t patch_count;
+} OnChip;
+
+static_assert(sizeof(OnChip) <= 64 << 10, "a block of an sm_75 card has 64 KB");
+static_assert(OPERAND_COUNT <= WARP_LANES, "one vote judges all operands");
+
+DEVICE OnChip *on_chip() { return (OnChip *)block_memory(); }
+
+#define NOTHING_LISTED UINT64_MAX
+
+typedef struct {
+    int dtype; // a constant once the kernel is inlined
+    float max;
+    // Peers read a block's maxima, so it must not exit before another cluster barrier. The first
+    // primitive after row_max always passes one.
+    bool peers_may_read;
+} Row;
+
+// Calls the version of a function for the row's dtype.
+#define FOR_DTYPE(row, function, ...)                                                              \
+    ((row)->dtype == DTYPE_FLOAT32   ? function<DTYPE_FLOAT32>(__VA_ARGS__)                        \
+     : (row)->dtype == DTYPE_FLOAT16 ? function<DTYPE_FLOAT16>(__VA_ARGS__)                        \
+                                     : function<DTYPE_BFLOAT16>(__VA_ARGS__))
+
+#include "../common/primitives.h"
+
+DEVICE int cluster_blocks() { return 1 << on_chip()->cluster_shift; }
+DEVICE const Strip *strip(OperandId id) { return task_strip(&on_chip()->task, id); }
+
+DEVICE bool in_range(Range range, uint64_t key) {
+    return key >= range.lowest && key <= range.highest;
+}
+
+DEVICE void pose_query(Row *row, Measure measure, Rank cut, uint64_t target) {
+    row->peers_may_read = false;
+    block_sync(); // the last query is done with
+    if (thread_index() == 0) on_chip()->query = Query{measure, cut, target};
+    block_sync(); // the new one is written before it is read
+}
+
+SHARED int row_workers(const Row *) { return on_chip()->replicas * cluster_blocks() * THREADS; }
+
+SHARED int row_worker(const Row *) {
+    return (on_chip()->replica * cluster_blocks() + on_chip()->rank) * THREADS + thread_index();
+}
+
+SHARED void record_bad_row(uint64_t *first_bad_row, uint64_t record) {
+    atomic_min(first_bad_row, record);
+}
+
+#endif

@@ -1,0 +1,117 @@
+// Softmax for attention scores: a team of 1 to THREADS threads holds a short row in registers, so
+// that it is read once, weighed once and written once.
+#ifndef SAMPLER_CUDA_SHORT_KERNEL_CUH
+#define SAMPLER_CUDA_SHORT_KERNEL_CUH
+
+#include "../common/softmax.h"
+#include "maximum.cuh"
+
+// The short kernel's shared memory: one value a warp, for each of its two reductions.
+typedef struct {
+    uint64_t by_warp[2][WARPS];
+} TeamExchange;
+
+DEVICE uint64_t combine(uint64_t a, uint64_t b, bool takes_max) {
+    if (takes_max) return a > b ? a : b;
+    return a + b;
+}
+
+DEVICE uint64_t team_reduce(uint64_t value, bool takes_max, int team, int turn) {
+    for (int distance = 1; distance < smaller(team, WARP_LANES); distance *= 2)
+        value = combine(value, warp_shuffle_wide(value, lane_index() ^ distance), takes_max);
+    if (team <= WARP_LANES) return value;
+    uint64_t *by_warp = ((TeamExchange *)block_memory())->by_warp[turn];
+    if (lane_index() == 0) by_warp[warp_index()] = value;
+    block_sync(); // all are written before any is read
+    const int warps = team / WARP_LANES;
+    for (int other = 1; other < warps; other++)
+        value = combine(value, by_warp[warp_index() ^ other], takes_max);
+    return value;
+}
+
+template <int DTYPE>
+KERNEL(THREADS, BLOCKS_PER_SM)
+void short_softmax_kernel(KERNEL_PARAMETER Launch launch) {
+    constexpr int SIZE = Vector<DTYPE>::SIZE;
+    constexpr int VECTORS = SHORT_ELEMENTS / SIZE;
+    const Job *job = &launch.job;
+    const int team = 1 << launch.team_shift;
+    const int member = thread_index() & (team - 1);
+    const int64_t number =
+        launch.first_row +
+        (((int64_t)block_index() * THREADS + thread_index()) >> launch.team_shift);
+    // Teams past the last row hold padding, and only keep the others company in the reductions.
+    const bool has_row = number < launch.end_row;
+    const RowIndex index = unmapped_row(job, has_row ? number : launch.first_row);
+    Strip logits = read_strip(job, ARG_LOGITS, &index);
+    if (!has_row) logits.length = 0;
+    const Slice slice = slice_of<DTYPE>(&logits, 0, team * VECTORS);
+
+    uint4 raw[VECTORS];
+    UNROLL
+    for (int v = 0; v < VECTORS; v++)
+        raw[v] = member + v * team < slice.vectors ? fetch<DTYPE>(&slice, member + v * team)
+                                                   : padding_vector<DTYPE>();
+    const Number temperature_given = read_number(job, ARG_TEMPERATURE, &index);
+    const Number sink_given = read_number(job, ARG_SINK, &index);
+    const bool settings_in_range = number_in_range(job, ARG_TEMPERATURE, temperature_given) &&
+                                   number_in_range(job, ARG_SINK, sink_given);
+    const float temperature = setting_of(ARG_TEMPERATURE, temperature_given).real;
+    const float sink = setting_of(ARG_SINK, sink_given).real;
+    const Strip dense = read_strip(job, OUT_DENSE, &index);
+    const int first_id = vector_id<DTYPE>(&slice, member);
+
+    Vector<DTYPE> values[VECTORS];
+    float max = settings_in_range ? -INFINITY : CANONICAL_NAN;
+    UNROLL
+    for (int v = 0; v < VECTORS; v++) {
+        values[v] = unpack<DTYPE>(raw[v]);
+        UNROLL
+        for (int i = 0; i < SIZE; i++) max = max_keeping_nan(max, values[v].at[i]);
+    }
+    max = value_of_key((uint32_t)team_reduce(key_keeping_nan(max), true, team, 0));
+
+    // At temperature 0, the second reduction finds the first token instead of the total.
+    const bool greedy = temperature == 0.0F;
+    const bool gives_probs = job->function == FUNCTION_SOFTMAX;
+    const Measure weights = measure_logits(max, weighing_temperature(temperature));
+    uint64_t first_key = 0;
+    if (greedy) {
+        UNROLL
+        for (int e = SHORT_ELEMENTS - 1; e >= 0; e--)
+            if (values[e / SIZE].at[e % SIZE] == max)
+                first_key = LAST_ID - (first_id + e / SIZE * team * SIZE + e % SIZE);
+    }
+    Tally tally = empty_tally();
+    UNROLL
+    for (int e = 0; e < SHORT_ELEMENTS; e++) {
+        const float weight = logit_weight(&weights, values[e / SIZE].at[e % SIZE]);
+        tally_add(&tally, weight);
+        if (gives_probs) values[e / SIZE].at[e % SIZE] = weight;
+    }
+    const uint64_t reduced = team_reduce(
+        greedy ? first_key : tally_value(tally.high, tally.low, SHORT_ELEMENTS), greedy, team, 1);
+
+    if (!has_row) return;
+    if (!(fabsf(max) <= FLT_MAX)) {
+        fill_dense(dense, softmax_fill(job, max, sink), member, team);
+        return;
+    }
+    const Output output = softmax_output(job->function, weights, greedy ? UNIT_WEIGHT : reduced,
+                                         max, temperature, sink);
+    UNROLL
+    for (int v = 0; v < VECTORS; v++) {
+        const int id = first_id + v * team * SIZE;
+        if (id >= dense.length) break;
+        UNROLL
+        for (int i = 0; i < SIZE; i++) {
+            const float value = values[v].at[i];
+            values[v].at[i] = gives_probs ? probability_of(&output, value)
+                                          : output_of(&output, OUTPUT_LOGPROBS, value);
+            if (greedy && id + i != rank_id(reduced)) values[v].at[i] = output.fill;
+        }
+        store_vector(&dense, id, values[v]);
+    }
+}
+
+#endif

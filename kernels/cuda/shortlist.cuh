@@ -1,0 +1,129 @@
+// Gathers the tokens of a range of ranks into every block's list.
+#ifndef SAMPLER_CUDA_SHORTLIST_CUH
+#define SAMPLER_CUDA_SHORTLIST_CUH
+
+#include "load.cuh"
+
+DEVICE Range range_from(Rank cut, float max) { return Range{cut, rank_of(max, 0)}; }
+
+DEVICE bool is_listed(Rank cut) { return on_chip()->list_floor <= cut; }
+
+// Neighbouring tiles stay neighbours, so that loads still coalesce when most tiles are hot.
+DEVICE void list_hot_tiles(float lowest) {
+    OnChip *chip = on_chip();
+    uint32_t votes[TILES_PER_THREAD];
+    uint32_t count = 0;
+    UNROLL
+    for (int tile = 0; tile < TILES_PER_THREAD; tile++) {
+        votes[tile] = warp_ballot(chip->tile_maxima[tile * THREADS + thread_index()] >= lowest);
+        count += count_bits(votes[tile]);
+    }
+    uint32_t place = warp_shuffle(lane_index() == 0 ? atomic_add(&chip->hot_count, count) : 0, 0);
+    const uint32_t own_bit = 1U << lane_index();
+    UNROLL
+    for (int tile = 0; tile < TILES_PER_THREAD; tile++) {
+        if (votes[tile] & own_bit)
+            chip->hot_tiles[place + count_bits(votes[tile] & (own_bit - 1))] =
+                (uint16_t)(tile * THREADS + thread_index());
+        place += count_bits(votes[tile]);
+    }
+}
+
+// Returns false once `found` is full.
+template <int DTYPE>
+DEVICE bool collect_vector(Rank *found, Range range, uint4 raw, int vector) {
+    const Vector<DTYPE> logits = logits_of<DTYPE>(raw, vector);
+    const int id = vector_id<DTYPE>(&on_chip()->slice, vector);
+    const float lowest = rank_value(range.lowest);
+    const float highest = rank_value(range.highest);
+    UNROLL
+    for (int i = 0; i < Vector<DTYPE>::SIZE; i++) {
+        if (logits.at[i] < lowest || logits.at[i] > highest) continue;
+        const Rank rank = rank_of(logits.at[i], id + i);
+        if (!in_range(range, rank)) continue;
+        const uint32_t place = atomic_add(&on_chip()->staged_count, 1);
+        if (place >= LIST_CAPACITY) return false;
+        found[place] = rank;
+    }
+    return true;
+}
+
+// Collects this slice's tokens, straight into the list where the block is alone. Returns their
+// number, or anything over LIST_CAPACITY.
+template <int DTYPE>
+DEVICE int collect_slice(Range range) {
+    OnChip *chip = on_chip();
+    Rank *found = chip->cluster_shift == 0 ? chip->list : chip->staged;
+    if (thread_index() == 0) chip->staged_count = 0;
+    list_hot_tiles(rank_value(range.lowest));
+    block_sync(); // the hot tiles are all listed
+
+    // Threads to spare share tiles, so that a few hot tiles take one round trip to memory.
+    const int hot_count = (int)chip->hot_count;
+    const int vectors = chip->slice.vectors;
+    const int share_shift =
+        hot_count > THREADS / 2 ? 0 : highest_bit(THREADS) - highest_bit(2 * hot_count + 1);
+    const int first_offset = (thread_index() & ((1 << share_shift) - 1)) * TILES;
+    bool has_room = true;
+    for (int hot = thread_index() >> share_shift; hot < hot_count && has_room;
+         hot += THREADS >> share_shift) {
+        const int stride = TILES << share_shift;
+        int vector = chip->hot_tiles[hot] + first_offset;
+        uint4 next_raw = vector < vectors ? fetch<DTYPE>(&chip->slice, vector) : uint4{0, 0, 0, 0};
+        for (; vector < vectors && has_room; vector += stride) {
+            const uint4 raw = next_raw;
+            if (vector + stride < vectors) next_raw = fetch<DTYPE>(&chip->slice, vector + stride);
+            has_room = collect_vector<DTYPE>(found, range, raw, vector);
+        }
+    }
+    block_sync(); // the tokens are all collected
+
+    if (thread_index() == 0) chip->hot_count = 0;
+    return (int)chip->staged_count;
+}
+
+// Warp i copies this block's tokens to the end of block i's list.
+DEVICE void push_staged(int count) {
+    static_assert(WARPS >= LARGEST_CLUSTER, "a warp for each block");
+    OnChip *chip = on_chip();
+    if (warp_index() >= cluster_blocks() || count == 0) return;
+    uint32_t *pushed = cluster_peer(&chip->pushed, warp_index());
+    const int start = (int)warp_shuffle(lane_index() == 0 ? atomic_add(pushed, count) : 0, 0);
+    if (start + count > LIST_CAPACITY) return;
+    Rank *list = cluster_peer(chip->list, warp_index()) + start;
+    for (int i = lane_index(); i < count; i += WARP_LANES) list[i] = chip->staged[i];
+}
+
+// `is_cut` says that the range starts at the first token. Returns whether the tokens fit.
+template <int DTYPE>
+DEVICE_CALL bool list_range(Range range, bool is_cut) {
+    OnChip *chip = on_chip();
+    int count = collect_slice<DTYPE>(range);
+    if (cluster_blocks() > 1) {
+        if (chip->list_used) {
+            if (thread_index() == 0) chip->pushed = 0;
+            cluster_sync(); // every block is done with its old list
+        }
+        push_staged(count);
+        cluster_sync(); // every list is complete
+        count = (int)chip->pushed;
+    }
+    const bool fits = count <= LIST_CAPACITY;
+    if (thread_index() == 0) {
+        chip->listed = count;
+        chip->list_used = true;
+        chip->list_floor = is_cut && fits ? range.lowest : NOTHING_LISTED;
+        if (is_cut && !fits) chip->overflowing = range.lowest;
+    }
+    block_sync(); // all of that is written before it is read
+    return fits;
+}
+
+// Lists what a cut keeps, unless that is done or known not to fit.
+template <int DTYPE>
+DEVICE void try_to_list(Rank cut, float max) {
+    if (!is_listed(cut) && cut > on_chip()->overflowing)
+        list_range<DTYPE>(range_from(cut, max), true);
+}
+
+#endif

@@ -1,0 +1,168 @@
+// Moves rows between global memory and registers, 16 bytes at a time wherever they lie that way.
+#ifndef SAMPLER_CUDA_VECTORS_CUH
+#define SAMPLER_CUDA_VECTORS_CUH
+
+#include "intrinsics.cuh"
+#include "launch_shape.h"
+
+template <int DTYPE>
+struct Vector {
+    static constexpr int SIZE = DTYPE == DTYPE_FLOAT32 ? 4 : 8;
+    float at[SIZE];
+};
+
+// A run of a row's vectors. Vectors are aligned in memory, so a row's first and last may reach past
+// it; such positions are never touched, and read as -inf.
+typedef struct {
+    const char *origin; // of position 0
+    int64_t step;
+    int first_id; // of position 0; below 0 where the row starts inside a vector
+    int length;   // of the whole row
+    int vectors;
+    int first_whole; // the vectors that one load can fetch
+    int wholes;
+    int dtype;
+} Slice;
+
+// The `index`-th run of `vectors` vectors.
+template <int DTYPE>
+DEVICE Slice slice_of(const Strip *strip, int index, int vectors) {
+    constexpr int SIZE = Vector<DTYPE>::SIZE;
+    const bool packed = strip_is_packed(strip, DTYPE) && !strip->inlined;
+    const int lead =
+        packed ? (int)((uintptr_t)strip->data % VECTOR_BYTES) / element_bytes(DTYPE) : 0;
+    Slice slice;
+    slice.first_id = index * vectors * SIZE - lead;
+    slice.origin = strip_address(strip, slice.first_id);
+    slice.step = strip->step;
+    slice.length = strip->length;
+    const int positions = larger(0, smaller(vectors * SIZE, strip->length - slice.first_id));
+    slice.vectors = divide_up(positions, SIZE);
+    slice.first_whole = slice.first_id < 0;
+    slice.wholes = packed ? larger(0, positions / SIZE - slice.first_whole) : 0;
+    slice.dtype = strip->dtype;
+    return slice;
+}
+
+DEVICE bool is_below(int value, int end) { return (uint32_t)value < (uint32_t)end; }
+DEVICE bool is_whole(const Slice *slice, int vector) {
+    return is_below(vector - slice->first_whole, slice->wholes);
+}
+
+template <int DTYPE>
+DEVICE int vector_id(const Slice *slice, int vector) {
+    return slice->first_id + vector * Vector<DTYPE>::SIZE;
+}
+
+DEVICE const char *whole_address(const Slice *slice, int vector) {
+    return slice->origin + (ptrdiff_t)vector * VECTOR_BYTES;
+}
+
+DEVICE void prefetch_vector(const Slice *slice, int vector) {
+    if (is_whole(slice, vector)) prefetch(whole_address(slice, vector));
+}
+
+// One copy of the conversions, for all that is read an element at a time.
+DEVICE_CALL float fetch_float(const char *address, int dtype) { return read_float(address, dtype); }
+
+template <int DTYPE>
+DEVICE uint4 padding_vector() {
+    constexpr uint32_t WORD = DTYPE == DTYPE_FLOAT32   ? 0xFF800000U
+                              : DTYPE == DTYPE_FLOAT16 ? 0xFC00FC00U
+                                                       : 0xFF80FF80U;
+    return uint4{WORD, WORD, WORD, WORD};
+}
+
+template <int DTYPE>
+DEVICE_CALL uint4 fetch_each(const char *address, int64_t step, int dtype, int id, int length) {
+
+    uint32_t bits[Vector<DTYPE>::SIZE];
+    UNROLL
+    for (int i = 0; i < Vector<DTYPE>::SIZE; i++, address += step) {
+        if (!is_below(id + i, length))
+            bits[i] = padding_vector<DTYPE>().x >> (DTYPE == DTYPE_FLOAT32 ? 0 : 16);
+        else if (DTYPE != DTYPE_FLOAT32)
+            bits[i] = *(const Loose16 *)address;
+        else
+            bits[i] =
+                dtype == DTYPE ? *(const Loose32 *)address : bits_of(fetch_float(address, dtype));
+    }
+    if constexpr (DTYPE == DTYPE_FLOAT32)
+        return uint4{bits[0], bits[1], bits[2], bits[3]};
+    else
+        return uint4{bits[0] | bits[1] << 16, bits[2] | bits[3] << 16, bits[4] | bits[5] << 16,
+                     bits[6] | bits[7] << 16};
+}
+
+template <int DTYPE>
+DEVICE uint4 fetch(const Slice *slice, int vector) {
+    if (is_whole(slice, vector)) return load_16_bytes(whole_address(slice, vector));
+    return fetch_each<DTYPE>(slice->origin + slice->step * vector * Vector<DTYPE>::SIZE,
+                             slice->step, slice->dtype, vector_id<DTYPE>(slice, vector),
+                             slice->length);
+}
+
+template <int DTYPE>
+DEVICE Vector<DTYPE> unpack(uint4 raw) {
+    const uint32_t words[4] = {raw.x, raw.y, raw.z, raw.w};
+    Vector<DTYPE> values;
+    UNROLL
+    for (int i = 0; i < Vector<DTYPE>::SIZE; i++) {
+        if (DTYPE == DTYPE_FLOAT32)
+            values.at[i] = float_of(words[i % 4]);
+        else if (DTYPE == DTYPE_BFLOAT16)
+            values.at[i] = float_of(i % 2 ? words[i / 2] & 0xFFFF0000U : words[i / 2] << 16);
+        else
+            values.at[i] = hardware_float16_value((uint16_t)(words[i / 2] >> (i % 2 * 16)));
+    }
+    return values;
+}
+
+DEVICE uint32_t pack_pair(int dtype, float first, float second) {
+    if (dtype == DTYPE_FLOAT16)
+        return hardware_float16_from(first) | (uint32_t)hardware_float16_from(second) << 16;
+    return bfloat16_from(first) | (uint32_t)bfloat16_from(second) << 16;
+}
+
+template <int DTYPE>
+DEVICE_CALL void store_each(char *data, int64_t step, int dtype, int id, int length,
+                            Vector<DTYPE> values) {
+    const Strip dense = {data, step, length, (uint8_t)dtype, true, false};
+    UNROLL
+    for (int i = 0; i < Vector<DTYPE>::SIZE; i++)
+        if (is_below(id + i, length)) strip_set_float(&dense, id + i, values.at[i]);
+}
+
+// Writes the results for ids from `id` on, none of them NaN, as far as the row has those ids.
+template <int DTYPE>
+DEVICE void store_vector(const Strip *dense, int id, Vector<DTYPE> values) {
+    constexpr int SIZE = Vector<DTYPE>::SIZE;
+    const float *at = values.at;
+    const int dtype = dense->dtype;
+    char *address = strip_address(dense, id);
+    const bool inside = id >= 0 && id + SIZE <= dense->length;
+    if (inside && dtype == DTYPE_FLOAT32 && dense->step == 4 && (uintptr_t)address % 16 == 0) {
+        UNROLL
+        for (int i = 0; i < SIZE; i += 4)
+            store_16_bytes(
+                address + sizeof(float) * i,
+                uint4{bits_of(at[i]), bits_of(at[i + 1]), bits_of(at[i + 2]), bits_of(at[i + 3])});
+    } else if (inside && dtype != DTYPE_FLOAT32 && dense->step == 2 &&
+               (uintptr_t)address % (sizeof(uint16_t) * SIZE) == 0) {
+        const uint2 front = {pack_pair(dtype, at[0], at[1]), pack_pair(dtype, at[2], at[3])};
+        if constexpr (SIZE == 4)
+            store_8_bytes(address, front);
+        else
+            store_16_bytes(address, uint4{front.x, front.y, pack_pair(dtype, at[4], at[5]),
+                                          pack_pair(dtype, at[6], at[7])});
+    } else {
+        store_each<DTYPE>(dense->data, dense->step, dtype, id, dense->length, values);
+    }
+}
+
+// For rows with no distribution, which are rare.
+DEVICE_CALL void fill_dense(Strip dense, float fill, int worker, int workers) {
+    for (int id = worker; id < dense.length; id += workers) strip_set_float(&dense, id, fill);
+}
+
+#endif
