@@ -18,6 +18,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 C_SOURCES = ["csrc/*.c", "kernels/*.c", "kernels/cpu/*.c"]
+CPU_ONLY_SOURCES = ["kernels/no_cuda/*.c"]
 CUDA_HOST_SOURCES = ["kernels/cuda/*.c"]
 CUDA_SOURCES = ["kernels/cuda/*.cu"]
 
@@ -75,22 +76,23 @@ class BuildCore(build_ext):
     def build_extension(self, ext: Extension) -> None:
         includes = [f"-isystem{path}" for path in [*self.include_dirs, numpy.get_include()]]
         cc = [*self.compiler.compiler_so, *C_FLAGS, *includes]
-        jobs = []
+        jobs = [(cc, source) for source in sources(C_SOURCES)]
         if WITH_CUDA:
             nvcc = find_nvcc()
             toolkit = nvcc.parent.parent
-            codes = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in ARCHS]
-            if not CHOSEN_ARCHS:
-                codes.append("-gencode=arch=compute_90,code=compute_90")
-            command = [str(nvcc), *NVCC_FLAGS, *codes, "--threads=0"]
-            jobs += [(command, source) for source in sources(CUDA_SOURCES)]
-            cc += [f"-DSAMPLER_CUDA_ARCHS={','.join(ARCHS)}", f"-isystem{toolkit / 'include'}"]
-            jobs += [(cc, source) for source in sources(CUDA_HOST_SOURCES)]
+            codes = [f"sm_{arch}" for arch in ARCHS] + ([] if CHOSEN_ARCHS else ["compute_90"])
+            targets = [f"-gencode=arch=compute_{code.split('_')[1]},code={code}" for code in codes]
+            cuda_cc = [str(nvcc), *NVCC_FLAGS, *targets, "--threads=0"]
+            host_cc = [*cc, f"-isystem{toolkit / 'include'}"]
+            host_cc.append(f'-DSAMPLER_CUDA_ARCHITECTURES="{" ".join(codes)}"')
+            jobs = [(cuda_cc, source) for source in sources(CUDA_SOURCES)] + jobs  # slowest first
+            jobs += [(host_cc, source) for source in sources(CUDA_HOST_SOURCES)]
             ext.library_dirs = [str(toolkit / "lib64"), str(toolkit / "lib")]
             ext.libraries += ["cudart_static", "stdc++", "dl", "rt"]
             # Our copy of the runtime must never stand in for PyTorch's, nor theirs for ours.
             ext.extra_link_args.append("-Wl,--exclude-libs,ALL")
-        jobs += [(cc, source) for source in sources(C_SOURCES)]
+        else:
+            jobs += [(cc, source) for source in sources(CPU_ONLY_SOURCES)]
         ext.extra_objects = compile_all(jobs, Path(self.build_temp))
         self.force = True  # the switches above may have changed, and linking is quick
         super().build_extension(ext)

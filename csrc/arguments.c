@@ -1,0 +1,149 @@
+// Reads the logits, the per-row arguments and the caller's `out` arrays.
+#include "call.h"
+
+// ---- Scalars -----------------------------------------------------------------------------------
+
+static bool is_scalar(PyObject *object) {
+    if (PyFloat_CheckExact(object) || PyLong_CheckExact(object)) return true;
+    if (PyArray_CheckExact(object) || PyBool_Check(object)) return false;
+    return PyLong_Check(object) || PyFloat_Check(object) || PyArray_IsScalar(object, Integer) ||
+           PyArray_IsScalar(object, Floating);
+}
+
+static bool read_real(const Parameter *parameter, PyObject *object, double *real) {
+    *real = PyFloat_AsDouble(object);
+    return *real != -1.0 || !PyErr_Occurred() ||
+           blame_argument(parameter->name, "must be a finite real number");
+}
+
+static bool read_integer(const Parameter *parameter, PyObject *object, int64_t *integer) {
+    if (!PyIndex_Check(object)) return wrong_type(parameter->name, parameter->dtypes->rule, object);
+    int overflow = 0;
+    *integer = PyLong_AsLongLongAndOverflow(object, &overflow);
+    if (!overflow) return *integer != -1 || !PyErr_Occurred();
+    if (parameter->id == ARG_TOP_K) return true; // -1 is off, as any such k would be
+    if (overflow > 0 && parameter->dtypes->wrap_bits) {
+        PyObject *number = PyNumber_Index(object);
+        if (!number) return false;
+        *integer = (int64_t)PyLong_AsUnsignedLongLong(number);
+        Py_DECREF(number);
+        if (!PyErr_Occurred()) return true;
+        PyErr_Clear();
+    }
+    return value_error("%s must fit in 64 bits, got %S", parameter->name, object);
+}
+
+static bool read_scalar(const Parameter *parameter, PyObject *object, Operand *operand) {
+    operand->place = PLACE_SCALAR;
+    operand->length = 1;
+    return parameter->id < FIRST_INTEGER_ARG
+               ? read_real(parameter, object, &operand->scalar.real)
+               : read_integer(parameter, object, &operand->scalar.integer);
+}
+
+// ---- Arrays ------------------------------------------------------------------------------------
+
+static bool check_writable(const Array *array, PyObject *object) {
+    if (array->is_copy)
+        return wrong_type(array->name, "be an array that is written in place", object);
+    return !array->read_only ||
+           value_error("%s must be writable, got a read-only array", array->name);
+}
+
+// A capsule can be read only once.
+static bool share_logits_capsule(Call *call, Array *array, const DtypeSet *accepted) {
+    const char *name = array->name;
+    *array = call->arrays[ARG_LOGITS];
+    array->name = name;
+    array->loan = (Loan){0};
+    return (accepted->members >> array->dtype & 1) ||
+           type_error("%s must %s, got dtype %s", name, accepted->rule, dtypes[array->dtype].name);
+}
+
+static bool read_array_argument(Call *call, int id, const char *name, PyObject *object) {
+    const DtypeSet *accepted = call->parameters[id]->dtypes;
+    Array *array = add_array(call, id, name);
+    const bool read = PyCapsule_CheckExact(object) && object == call->arguments[ARG_LOGITS]
+                          ? share_logits_capsule(call, array, accepted)
+                          : read_array(array, object, accepted, call->queue.stream);
+    return read && (id < FIRST_OUT || check_writable(array, object)) && check_device(call, id) &&
+           fit_shape(call, id);
+}
+
+bool read_logits(Call *call) {
+    const Parameter *parameter = call->parameters[ARG_LOGITS];
+    return read_array(add_array(call, ARG_LOGITS, parameter->name), call->arguments[ARG_LOGITS],
+                      parameter->dtypes, call->queue.stream) &&
+           find_rows(call);
+}
+
+// ---- Arguments with forms of their own
+// -----------------------------------------------------------
+
+static bool read_seed(Call *call, PyObject *object) {
+    Library library = {0};
+    if (!PyArray_CheckExact(object) && !find_library(object, &library)) return false;
+    call->next_seed = library.next_seed;
+    if (call->next_seed) return true;
+    if (!read_array_argument(call, ARG_SEED, "seed", object)) return false;
+    call->job.seed_per_row = call->arrays[ARG_SEED].shape.rank > 0;
+    return true;
+}
+
+static bool read_bias(Call *call, PyObject *object) {
+    const int is_mapping =
+        PyArray_CheckExact(object) ? 0 : PyObject_IsInstance(object, helpers.Mapping);
+    if (is_mapping <= 0)
+        return is_mapping == 0 && read_array_argument(call, ARG_BIAS, "bias", object);
+    if (is_given(call, ARG_BIAS_IDS))
+        return value_error("bias_ids must be None when bias is a dict, whose keys are the ids");
+    PyObject *pair = PyObject_CallFunctionObjArgs(helpers.split_bias, object, NULL);
+    if (!pair) return false;
+    call->given |= ID_BIT(ARG_BIAS_IDS);
+    call->arguments[ARG_BIAS_IDS] = object;
+    call->parameters[ARG_BIAS_IDS] = find_parameter(call->entry, ARG_BIAS_IDS);
+    const bool read =
+        read_array_argument(call, ARG_BIAS, "bias", PyTuple_GetItem(pair, 0)) &&
+        read_array_argument(call, ARG_BIAS_IDS, "bias's keys", PyTuple_GetItem(pair, 1));
+    Py_DECREF(pair);
+    return read;
+}
+
+// ---- All of them -------------------------------------------------------------------------------
+
+static bool read_operand(Call *call, int id) {
+    const Parameter *parameter = call->parameters[id];
+    PyObject *object = call->arguments[id];
+    if (id < FIRST_VECTOR_ARG && (parameter->traits & SHARED) && is_scalar(object))
+        return read_scalar(parameter, object, &call->job.operands[id]);
+    if (id == ARG_SEED) return read_seed(call, object);
+    if (id == ARG_BIAS) return read_bias(call, object);
+    return read_array_argument(call, id, parameter->name, object);
+}
+
+// An edit that is spelled out at its default does nothing, and may stay.
+static bool check_no_edits(const Call *call) {
+    for (Ids left = call->given; left;) {
+        const int id = pop_id(&left);
+        if (!(call->parameters[id]->traits & EDIT)) continue;
+        const Number value = call->job.operands[id].scalar;
+        const double neutral = id == ARG_REPETITION_PENALTY ? 1.0 : 0.0;
+        if (has_array(call, id) ||
+            (id < FIRST_INTEGER_ARG ? value.real != neutral : value.integer != 0))
+            return value_error("%s edits logits, so it cannot be used with from_logits=False",
+                               call->parameters[id]->name);
+    }
+    return true;
+}
+
+bool read_operands(Call *call) {
+    if (is_given(call, ARG_BIAS_IDS) && !is_given(call, ARG_BIAS))
+        return value_error("bias_ids needs bias, the values for those ids");
+    call->job.slot_count = INT64_MAX;
+    // `indices` sets the number of rows, which every other shape is held to.
+    if (is_given(call, ARG_INDICES) && !read_operand(call, ARG_INDICES)) return false;
+    const Ids done = ID_BIT(ARG_LOGITS) | ID_BIT(ARG_INDICES);
+    for (Ids left = call->given & (ID_BIT(OPERAND_COUNT) - 1) & ~done; left;)
+        if (!read_operand(call, pop_id(&left))) return false;
+    return call->job.from_logits || check_no_edits(call);
+}

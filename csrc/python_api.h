@@ -1,0 +1,53 @@
+// Python's and NumPy's C APIs, the package's Python helpers, and the raising of errors.
+// Throughout csrc, a function that returns false or NULL has set a Python exception.
+#ifndef SAMPLER_PYTHON_API_H
+#define SAMPLER_PYTHON_API_H
+
+#define PY_SSIZE_T_CLEAN
+#define Py_LIMITED_API 0x030B0000
+#include <Python.h>
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL sampler_numpy_api
+#ifndef DEFINES_NUMPY_API
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "../kernels/gpu.h"
+
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof(array)[0]))
+
+typedef struct {
+    // From sampler._arguments.
+    PyObject *as_numpy, *split_bias, *device_index, *stream_handle, *overlap, *overlaps_itself;
+    // From sampler._libraries.
+    PyObject *library_of, *export;
+    // From sampler._results.
+    PyObject *Logprobs, *Verified;
+    // From collections.abc.
+    PyObject *Mapping;
+} Helpers;
+
+extern Helpers helpers;
+
+bool import_helpers(void);
+
+// These raise, and are false. Formats are PyErr_Format's.
+#define type_error(...) (PyErr_Format(PyExc_TypeError, __VA_ARGS__), false)
+#define value_error(...) (PyErr_Format(PyExc_ValueError, __VA_ARGS__), false)
+
+// "<name> must <rule>, got <the object's type>"
+bool wrong_type(const char *name, const char *rule, PyObject *object);
+
+// Turns another library's pending exception into a TypeError or ValueError that names the argument:
+// "<name> <failure>: <the exception>". Interrupts and MemoryError stay as they are.
+bool blame_argument(const char *name, const char *failure);
+
+// Raises for any status of the GPU back end but STATUS_OK.
+bool gpu_succeeded(Status status);
+
+#endif
