@@ -1,0 +1,225 @@
+from collections.abc import Mapping
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict, final
+
+import numpy as np
+from numpy.typing import ArrayLike
+from typing_extensions import CapsuleType
+
+from ._results import Logprobs, Verified
+
+class _ExportsDLPack(Protocol):
+    def __dlpack__(self, /) -> Any: ...
+
+class _TorchGenerator(Protocol):
+    def initial_seed(self) -> int: ...
+
+_Array: TypeAlias = ArrayLike | _ExportsDLPack | CapsuleType
+_Reals: TypeAlias = float | _Array | None
+_Integers: TypeAlias = int | _Array | None
+_Generator: TypeAlias = np.random.Generator | _TorchGenerator
+_Order: TypeAlias = Literal["joint", "vllm", "transformers", "llama.cpp"]
+_Device: TypeAlias = object  # a name such as "cuda:1", or a torch.device
+_Stream: TypeAlias = object  # a stream of any library, or its integer handle
+
+class _Gpu(TypedDict):
+    name: str
+    compute_capability: tuple[int, int]
+    memory_bytes: int
+
+class _Info(TypedDict):
+    cpu_isa: str
+    cpu_isas: list[str]
+    gpu_architectures: list[str]
+    gpus: list[_Gpu]
+    gpu_error: str | None
+
+@final
+class DLPackArray:
+    """A result for a capsule or an unknown library: pass it to any `from_dlpack`."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> str: ...
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> CapsuleType: ...
+    def __dlpack_device__(self, /) -> tuple[int, int]: ...
+
+def sample(
+    logits: _Array,
+    *,
+    temperature: _Reals = 1.0,
+    top_k: _Integers = 0,
+    top_p: _Reals = 1.0,
+    min_p: _Reals = 0.0,
+    order: _Order | None = "joint",
+    keep_ties: bool | None = False,
+    indices: _Array | None = None,
+    slots: _Array | None = None,
+    bias: _Array | Mapping[int, float] | None = None,
+    bias_ids: _Array | None = None,
+    history: _Array | None = None,
+    history_length: _Integers = None,
+    prompt_length: _Integers = 0,
+    repetition_penalty: _Reals = 1.0,
+    frequency_penalty: _Reals = 0.0,
+    presence_penalty: _Reals = 0.0,
+    allowed: _Array | None = None,
+    seed: _Integers | _Generator = None,
+    offset: _Integers = 0,
+    uniform: _Reals = None,
+    num_samples: int | None = None,
+    from_logits: bool | None = True,
+    emit_dist: bool | None = False,
+    invalid_token: _Integers = None,
+    out: _Array | None = None,
+    out_dist: _Array | None = None,
+    device: _Device = None,
+    stream: _Stream = None,
+) -> Any:
+    """Draw a token from each row of logits."""
+
+def masked_probs(
+    logits: _Array,
+    *,
+    temperature: _Reals = 1.0,
+    top_k: _Integers = 0,
+    top_p: _Reals = 1.0,
+    min_p: _Reals = 0.0,
+    order: _Order | None = "joint",
+    keep_ties: bool | None = False,
+    indices: _Array | None = None,
+    slots: _Array | None = None,
+    bias: _Array | Mapping[int, float] | None = None,
+    bias_ids: _Array | None = None,
+    history: _Array | None = None,
+    history_length: _Integers = None,
+    prompt_length: _Integers = 0,
+    repetition_penalty: _Reals = 1.0,
+    frequency_penalty: _Reals = 0.0,
+    presence_penalty: _Reals = 0.0,
+    allowed: _Array | None = None,
+    from_logits: bool | None = True,
+    out: _Array | None = None,
+    device: _Device = None,
+    stream: _Stream = None,
+) -> Any:
+    """Return the float32 distribution that `sample` would draw from."""
+
+def mask_logits(
+    logits: _Array,
+    *,
+    temperature: _Reals = 1.0,
+    top_k: _Integers = 0,
+    top_p: _Reals = 1.0,
+    min_p: _Reals = 0.0,
+    order: _Order | None = "joint",
+    keep_ties: bool | None = False,
+    indices: _Array | None = None,
+    slots: _Array | None = None,
+    out: _Array | None = None,
+    device: _Device = None,
+    stream: _Stream = None,
+) -> Any:
+    """Return the logits that the filters keep as they were, and -inf for the rest."""
+
+def softmax(
+    x: _Array,
+    *,
+    temperature: _Reals = 1.0,
+    sink: _Reals = None,
+    out: _Array | None = None,
+    device: _Device = None,
+    stream: _Stream = None,
+) -> Any:
+    """Return the softmax of `x / temperature` along the last axis."""
+
+def log_softmax(
+    x: _Array,
+    *,
+    temperature: _Reals = 1.0,
+    sink: _Reals = None,
+    out: _Array | None = None,
+    device: _Device = None,
+    stream: _Stream = None,
+) -> Any:
+    """Return the logarithm of `softmax`, finite far into the tail."""
+
+def logprobs(
+    logits: _Array,
+    tokens: int | _Array,
+    *,
+    top_n: int | None = 0,
+    temperature: _Reals = 1.0,
+    top_k: _Integers = 0,
+    top_p: _Reals = 1.0,
+    min_p: _Reals = 0.0,
+    order: _Order | None = "joint",
+    keep_ties: bool | None = False,
+    indices: _Array | None = None,
+    slots: _Array | None = None,
+    bias: _Array | Mapping[int, float] | None = None,
+    bias_ids: _Array | None = None,
+    history: _Array | None = None,
+    history_length: _Integers = None,
+    prompt_length: _Integers = 0,
+    repetition_penalty: _Reals = 1.0,
+    frequency_penalty: _Reals = 0.0,
+    presence_penalty: _Reals = 0.0,
+    allowed: _Array | None = None,
+    device: _Device = None,
+    stream: _Stream = None,
+) -> Logprobs[Any]:
+    """Score one token a row under the distribution that `sample` would draw from."""
+
+def verify_draft(
+    target_logits: _Array,
+    draft_tokens: _Array,
+    draft_probs: _Array | None = None,
+    *,
+    temperature: _Reals = 1.0,
+    top_k: _Integers = 0,
+    top_p: _Reals = 1.0,
+    min_p: _Reals = 0.0,
+    order: _Order | None = "joint",
+    keep_ties: bool | None = False,
+    bias: _Array | Mapping[int, float] | None = None,
+    bias_ids: _Array | None = None,
+    history: _Array | None = None,
+    history_length: _Integers = None,
+    prompt_length: _Integers = 0,
+    repetition_penalty: _Reals = 1.0,
+    frequency_penalty: _Reals = 0.0,
+    presence_penalty: _Reals = 0.0,
+    allowed: _Array | None = None,
+    slots: _Array | None = None,
+    seed: _Integers | _Generator = None,
+    offset: _Integers = 0,
+    invalid_token: _Integers = None,
+    device: _Device = None,
+    stream: _Stream = None,
+) -> Verified[Any]:
+    """Accept a prefix of each speculative draft, and add one token from the target."""
+
+def info() -> _Info:
+    """Describe this build and the hardware that it finds."""
+
+def set_num_threads(n: int) -> None:
+    """Set how many threads may share a batch on the CPU."""
+
+def get_num_threads() -> int:
+    """Return how many threads may share a batch on the CPU."""
+
+def _set_launch_override(
+    cluster_blocks: int = 0,
+    rows_per_launch: int = 0,
+    no_short_rows: bool = False,
+    edits_in_global: bool = False,
+) -> None: ...
