@@ -76,6 +76,9 @@ def test_threads_run_in_the_chosen_order():
                 ("past global memory", "out of bounds"),
                 ("before global memory", "out of bounds"),
                 ("past shared memory", "out of bounds.*shared memory"),
+                ("past a member", "out of its array's bounds"),
+                ("long shift", "shift by a count out of range"),
+                ("float too large", "cannot hold it"),
                 ("unwritten", "unwritten shared memory"),
             ]
         ),

@@ -10,10 +10,15 @@
 #ifdef __CUDACC__
 #define SHARED static __device__ __forceinline__
 #define SHARED_WITH_HOST static __host__ __device__ __forceinline__
-#define ANY_ALIGNMENT
 #else
 #define SHARED static inline __attribute__((always_inline))
 #define SHARED_WITH_HOST SHARED
+#endif
+
+// Only kernels are C++, and a GPU faults on a misaligned access, so its emulator must see one.
+#ifdef __cplusplus
+#define ANY_ALIGNMENT
+#else
 #define ANY_ALIGNMENT __attribute__((aligned(1), may_alias))
 #endif
 

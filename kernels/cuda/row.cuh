@@ -129,7 +129,7 @@ typedef struct {
 } OnChip;
 
 static_assert(sizeof(OnChip) <= 64 << 10, "a block of an sm_75 card has 64 KB");
-static_assert(OPERAND_COUNT <= WARP_LANES, "one vote judges all operands");
+static_assert((int)OPERAND_COUNT <= WARP_LANES, "one vote judges all operands");
 
 DEVICE OnChip *on_chip() { return (OnChip *)block_memory(); }
 

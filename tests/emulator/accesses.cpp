@@ -160,10 +160,6 @@ void check_global(const Access &access) {
         check_and_record(access, recent.histories + (access.address - recent.begin));
 }
 
-bool lies_in(uintptr_t address, const void *begin, size_t bytes) {
-    return address - (uintptr_t)begin < bytes;
-}
-
 void check_alignment(const Access &access) {
     if (access.address % access.bytes != 0) bad_access(access, "is misaligned");
 }
@@ -177,13 +173,10 @@ void check_memory(const Access &access) {
 
 inline __attribute__((always_inline)) void check(const void *pointer, size_t bytes, Kind kind,
                                                  bool aligned, const void *code) {
-    // The file of the kernels holds host code too, which may run in another thread meanwhile.
-    const Thread *thread = running.thread;
-    if (!thread || !lies_in((uintptr_t)__builtin_frame_address(0), thread->stack, STACK_BYTES))
-        return;
+    if (!is_device_code()) return;
     uintptr_t address = (uintptr_t)pointer;
     if (aligned && address % bytes != 0) check_alignment({address, bytes, kind, code});
-    if (lies_in(address, thread->stack, STACK_BYTES)) return;
+    if (lies_in(address, running.thread->stack, STACK_BYTES)) return;
     bool is_constant = lies_in(address, running.grid->parameter.data(), PARAMETER_BYTES) ||
                        lies_in(address, __ehdr_start, _end - __ehdr_start);
     if (kind != READ || !is_constant) check_memory({address, bytes, kind, code});

@@ -7,7 +7,7 @@ const size_t emulator::PARAMETER_BYTES = sizeof(Launch);
 
 namespace {
 
-constexpr int THREADS = 64;
+constexpr int PROBE_THREADS = 64;
 
 // Takes the place of the real kernels' parameter.
 union Parameter {
@@ -17,7 +17,7 @@ union Parameter {
 using Kernel = void (*)(const Parameter &);
 
 uint32_t *shared_words() { return (uint32_t *)block_memory(); }
-uint32_t own_number() { return block_index() * THREADS + thread_index(); }
+uint32_t own_number() { return block_index() * PROBE_THREADS + thread_index(); }
 int other_rank() { return (int)(block_index() % 2) ^ 1; }
 
 template <bool before_read, bool before_reuse>
@@ -26,7 +26,7 @@ void reverse(const Parameter &in) {
     block_sync();
     shared_words()[thread_index()] = in.words[own_number()];
     if (before_read) block_sync();
-    in.words[own_number()] = shared_words()[THREADS - 1 - thread_index()];
+    in.words[own_number()] = shared_words()[PROBE_THREADS - 1 - thread_index()];
     if (before_reuse) block_sync();
     shared_words()[thread_index()] = 0;
 }
@@ -104,6 +104,16 @@ const std::map<std::string, Kernel> PROBES = {
     {"before global memory", [](const Parameter &in) { in.words[(int)own_number() - 1] = 0; }},
     {"past shared memory", [](const Parameter &) { shared_words()[thread_index() + 1] = 0; }},
     {"no such peer", [](const Parameter &) { cluster_peer(shared_words(), 2); }},
+    {"long shift", [](const Parameter &in) { in.words[own_number()] <<= thread_index(); }},
+    {"float too large",
+     [](const Parameter &in) { in.words[own_number()] = (int)((float)thread_index() * 1e9F); }},
+    {"past a member",
+     [](const Parameter &) {
+         struct Halves {
+             uint32_t first[PROBE_THREADS / 2], second[PROBE_THREADS / 2];
+         };
+         ((Halves *)block_memory())->first[thread_index()] = 0;
+     }},
     {"unwritten", [](const Parameter &in) { in.words[own_number()] = shared_words()[0]; }},
 };
 
@@ -113,8 +123,8 @@ EXPORT cudaError_t emulator_launch_probe(const char *name, uint32_t *words, int 
                                          int cluster_blocks, int shared_bytes) {
     cudaLaunchAttribute cluster = {cudaLaunchAttributeClusterDimension, {}};
     cluster.val.clusterDim = {(unsigned)cluster_blocks, 1, 1};
-    cudaLaunchConfig_t config = {dim3(blocks), dim3(THREADS), (size_t)shared_bytes,
-                                 nullptr,      &cluster,      cluster_blocks > 1};
+    cudaLaunchConfig_t config = {dim3(blocks), dim3(PROBE_THREADS), (size_t)shared_bytes, nullptr,
+                                 &cluster,     cluster_blocks > 1};
     Parameter parameter = {};
     parameter.words = words;
     void *arguments[] = {&parameter};

@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib.util
+import os
 import threading
 from contextlib import contextmanager
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
@@ -13,6 +14,7 @@ from .build import MODULE, SANITIZED, build
 CARDS = ("H100", "T4", "A100", "RTX 4090", "RTX 5090")  # cuda:0 to cuda:4
 ORDERS = {"forward": -1, "reverse": -2}
 LEGACY_STREAM = 1
+REMOVED_BARRIER = "EMULATOR_REMOVED_BARRIER"  # a variable such as "select.cuh:92"
 
 
 class Fault(RuntimeError):
@@ -64,7 +66,14 @@ def open_library(path):
     functions = {name: getattr(library, f"emulator_{name}") for name in SIGNATURES}
     for name, (result, *arguments) in SIGNATURES.items():
         functions[name].restype, functions[name].argtypes = result, arguments
-    functions["settings"]().contents.find_races = not SANITIZED
+    settings = functions["settings"]().contents
+    settings.find_races = not SANITIZED
+    if barrier := os.environ.get(REMOVED_BARRIER):
+        file, line = barrier.split(":")
+        settings.removed_barrier_file, settings.removed_barrier_line = (
+            f"/{file}".encode(),
+            int(line),
+        )
     spec = importlib.util.spec_from_file_location(MODULE, path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -116,7 +125,7 @@ def configured(card=None, order=None, **choices):
     for name in [name for name in choices if hasattr(Settings, name)]:
         setattr(settings, name, choices.pop(name))
     if choices:
-        load()._override_launch(**choices)
+        load()._set_launch_override(**choices)
     try:
         with on_device(CARDS.index(card) if card else machine().current_device()):
             yield
@@ -124,7 +133,7 @@ def configured(card=None, order=None, **choices):
     finally:
         ctypes.memmove(ctypes.byref(settings), before, len(before))
         if choices:
-            load()._override_launch()
+            load()._set_launch_override()
 
 
 @contextmanager
@@ -184,11 +193,14 @@ def order(device, later, earlier):
 
 
 class Graph:
-    """`with Graph() as graph:` captures the work queued inside, on a new current stream."""
+    """`with Graph() as graph:` captures the work queued inside, with `stream` current."""
+
+    def __init__(self, stream=None):
+        self.stream = stream or Stream()
 
     def __enter__(self):
         synchronize()
-        self.stream = Stream().__enter__()
+        self.stream.__enter__()
         self.handle = machine().begin_capture(self.stream.cuda_stream)
         return self
 

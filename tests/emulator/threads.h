@@ -41,6 +41,16 @@ struct Running {
 };
 extern Running running;
 
+inline bool lies_in(uintptr_t address, const void *begin, size_t bytes) {
+    return address - (uintptr_t)begin < bytes;
+}
+
+// The file of the kernels holds host code too, which may run in another thread meanwhile.
+inline bool is_device_code() {
+    const Thread *thread = running.thread;
+    return thread && lies_in((uintptr_t)__builtin_frame_address(0), thread->stack, STACK_BYTES);
+}
+
 // Ends the kernel with a fault of the running thread.
 [[noreturn]] PRINTF_LIKE(1) void fail(const char *format, ...);
 
