@@ -27,7 +27,11 @@ static bool refuse(const Job *job, int id, int64_t row, int64_t position, Number
         (RangeError){.operand = (OperandId)id, .row = row, .position = position, .value = value};
     char *text = error->accepted;
     const size_t size = sizeof error->accepted;
-    if (id < FIRST_INTEGER_ARG)
+    if (id == ARG_TEMPERATURE && !job->from_logits)
+        (void)snprintf(text, size, "0 or 1 with from_logits=False");
+    else if (id == ARG_INVALID_TOKEN)
+        (void)snprintf(text, size, "within int32, the dtype of out");
+    else if (id < FIRST_INTEGER_ARG)
         (void)snprintf(text, size, "%s", real_ranges[id]);
     else if (id == ARG_HISTORY_LENGTH || id == ARG_PROMPT_LENGTH)
         (void)snprintf(text, size, "in [0, %d], the length of history",
@@ -105,6 +109,7 @@ __attribute__((noinline)) static bool check_operands(const Job *job, RangeError 
                                       ARG_HISTORY_LENGTH,
                                       ARG_PROMPT_LENGTH,
                                       ARG_TOKEN,
+                                      ARG_INVALID_TOKEN,
                                       ARG_BIAS_IDS,
                                       ARG_HISTORY,
                                       ARG_DRAFT_TOKENS};

@@ -44,12 +44,4 @@ SHARED uint64_t draw_target(uint64_t fraction, uint64_t total) {
     return fraction_of(total, fraction) + 1;
 }
 
-// The first of `count` running totals that reaches the target, as the last one does.
-SHARED int first_reaching(const uint64_t *running, int count, uint64_t target) {
-    int first = 0;
-    for (; count > 1; count -= count / 2)
-        first += running[first + count / 2 - 1] < target ? count / 2 : 0;
-    return first;
-}
-
 #endif

@@ -92,7 +92,8 @@ SHARED bool id_in_range(int64_t id, int row_length) { return id >= -1 && id < ro
 SHARED bool number_in_range(const Job *job, int id, Number number) {
     const float real = id < FIRST_INTEGER_ARG ? (float)number.real : 0.0F;
     switch (id) {
-    case ARG_TEMPERATURE: return real >= 0.0F && real <= FLT_MAX;
+    case ARG_TEMPERATURE:
+        return job->from_logits ? real >= 0.0F && real <= FLT_MAX : real == 0.0F || real == 1.0F;
     case ARG_TOP_P:
     case ARG_MIN_P: return real >= 0.0F && real <= 1.0F;
     case ARG_UNIFORM: return number.real >= 0.0 && number.real < 1.0;
@@ -103,6 +104,9 @@ SHARED bool number_in_range(const Job *job, int id, Number number) {
     case ARG_HISTORY_LENGTH:
     case ARG_PROMPT_LENGTH:
         return number.integer >= 0 && number.integer <= job->operands[ARG_HISTORY].length;
+    case ARG_INVALID_TOKEN:
+        return job->operands[OUT_TOKENS].dtype != DTYPE_INT32 ||
+               number.integer == (int32_t)number.integer;
     case ARG_TOKEN: return id_in_range(number.integer, job_row_length(job));
     case ARG_INDICES:
         return !job_has(job, id) || (number.integer >= 0 && number.integer < job->logit_rows);
@@ -176,7 +180,11 @@ SHARED bool fill_task(Task *task, const Job *job, int id, const RowIndex *index,
     }
     if (!mapped && job->operands[id].by_slot) return false;
     const Number number = read_number(job, id, index);
-    if (!number_in_range(job, id, number)) return false;
+    if (!number_in_range(job, id, number)) {
+        task->settings[id].integer =
+            -1; // what a bad row gets in place of an invalid_token that does not fit
+        return false;
+    }
     task->settings[id] = setting_of(id, number);
     return mapped;
 }

@@ -10,6 +10,14 @@ enum {
     DRAW_BATCH = 64,
 };
 
+// The first of `count` running totals that reaches the target, as the last one does.
+SHARED int first_reaching(const uint64_t *running, int count, uint64_t target) {
+    int first = 0;
+    for (; count > 1; count -= count / 2)
+        first += running[first + count / 2 - 1] < target ? count / 2 : 0;
+    return first;
+}
+
 static int draw_one(const Walk *walk, const Measure *measure, uint64_t target) {
     _Alignas(64) float buffer[BLOCK];
     _Alignas(64) float weights[BLOCK];

@@ -5,26 +5,15 @@
 #include "search.cuh"
 #include "total.cuh"
 
-// Turns the segments' totals into running ones.
-DEVICE void accumulate_segments() {
-    OnChip *chip = on_chip();
-    const int second = 2 * thread_index() + 1;
-    const uint64_t in_warp =
-        warp_running_total(bin_total(chip, second - 1) + bin_total(chip, second));
-    const uint64_t other_warp = exchange_between_warps(warp_shuffle_wide(in_warp, WARP_LANES - 1));
-    const uint64_t running = in_warp + warp_total(lane_index() < warp_index() ? other_warp : 0);
-    chip->bins.running[second - 1] = running - bin_total(chip, second);
-    chip->bins.running[second] = running;
-    block_sync(); // all are written before any is searched
-}
-
-// A warp reads the segment again, and the lane that holds the token writes it.
+// A warp finds the segment and reads it again, and the lane that holds the token writes it.
 template <int DTYPE>
-DEVICE void draw_in_segment(int segment, uint64_t target, int draw) {
+DEVICE void draw_one(uint64_t target, int draw) {
     const Slice *slice = &on_chip()->slice;
     const int shift = segment_shift();
-    uint64_t before = segment > 0 ? on_chip()->bins.running[segment - 1] : 0;
-    for (int first = segment << shift; first < (segment + 1) << shift; first += WARP_LANES) {
+    const Crossing segment = cross_bins(1, target);
+    uint64_t before = segment.before;
+    for (int first = segment.bin << shift; first < (segment.bin + 1) << shift;
+         first += WARP_LANES) {
         const int vector = first + lane_index();
         Vector<DTYPE> weights = {};
         if (vector < slice->vectors)
@@ -45,38 +34,32 @@ DEVICE void draw_in_segment(int segment, uint64_t target, int draw) {
     }
 }
 
-// Each lane places one draw, and its warp then serves those that fall in this slice.
+// Each lane makes one draw, and its warp then serves those that fall in this slice.
 template <int DTYPE>
-DEVICE_CALL void draw_from_slice() {
+DEVICE_CALL void draw_from_slice(uint64_t total, Randomness random) {
     const OnChip *chip = on_chip();
-    const uint32_t *draws = (const uint32_t *)&strip(OUT_TOKENS)->length;
-    accumulate_segments();
-    for (uint32_t first = chip->replica * THREADS + warp_index() * WARP_LANES; first < *draws;
+    const uint32_t draws = strip(OUT_TOKENS)->length;
+    sum_bands();
+    block_sync(); // all bands are summed before any is read
+    const uint64_t before = total_before_slice();
+    const uint64_t own_total = warp_total(chip->bins.bands[lane_index()]);
+    for (uint32_t first = chip->replica * THREADS + warp_index() * WARP_LANES; first < draws;
          first += chip->replicas * THREADS) {
         const uint32_t draw = first + lane_index();
-        const uint64_t target =
-            draw_target(random_fraction(&chip->random, draw), chip->draw_total) -
-            total_before_slice();
-        const bool is_here = draw < *draws && target - 1 < chip->bins.running[BINS - 1];
-        const int segment = is_here ? first_reaching(chip->bins.running, BINS, target) : 0;
-        for (uint32_t lanes = warp_ballot(is_here); lanes; lanes &= lanes - 1) {
-            const int lane = lowest_bit(lanes);
-            draw_in_segment<DTYPE>((int)warp_shuffle(segment, lane),
-                                   warp_shuffle_wide(target, lane), (int)first + lane);
-        }
+        const uint64_t target = draw_target(random_fraction(&random, draw), total) - before;
+        for (uint32_t lanes = warp_ballot(draw < draws && target - 1 < own_total); lanes;
+             lanes &= lanes - 1)
+            draw_one<DTYPE>(warp_shuffle_wide(target, lowest_bit(lanes)),
+                            (int)first + lowest_bit(lanes));
     }
     block_sync(); // the row is read before a dense result overwrites it
 }
 
 // The query is still that of the total.
 SHARED void row_draw(Row *row, Measure, Rank cut, uint64_t total, const Randomness *random) {
-    OnChip *chip = on_chip();
+    const OnChip *chip = on_chip();
     if (!suits_list(true) || !is_listed(cut)) {
-        if (thread_index() == 0) {
-            chip->random = *random;
-            chip->draw_total = total;
-        }
-        FOR_DTYPE(row, draw_from_slice, );
+        FOR_DTYPE(row, draw_from_slice, total, *random);
     } else if (chip->rank == 0) {
         if (thread_index() == 0)
             start_search(Range{0, BY_ID}, draw_target(random_fraction(random, 0), total), BY_ID);

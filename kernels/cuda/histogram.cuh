@@ -125,27 +125,32 @@ DEVICE const OnChip *chip_among(int blocks, int rank) {
     return blocks > 1 ? cluster_peer(on_chip(), rank) : on_chip();
 }
 
-// One warp finds the right warp's bins, then the right pair of those, so that it reads little from
-// each peer.
+DEVICE void sum_bands() {
+    block_sync(); // everything is added before bins are summed
+    UNROLL
+    for (int first = 0; first < BINS; first += THREADS) {
+        const int bin = first + thread_index();
+        const uint64_t total = warp_total(bin_total(on_chip(), bin));
+        if (lane_index() == 0) on_chip()->bins.bands[bin / WARP_LANES] = total;
+    }
+}
+
+// By one warp, over this block's bins or over their sums in all `blocks` of the cluster.
 DEVICE Crossing cross_bins(int blocks, uint64_t target) {
     uint64_t amount = 0;
-    for (int rank = 0; rank < blocks && lane_index() < WARPS; rank++)
-        amount += chip_among(blocks, rank)->warp_totals[lane_index()];
-    const Crossing coarse = cross_in_warp(amount, 0, target);
-    if (coarse.bin == BINS) return coarse;
+    UNROLL_BY_FOUR
+    for (int rank = 0; rank < blocks; rank++)
+        amount += chip_among(blocks, rank)->bins.bands[lane_index()];
+    const Crossing band = cross_in_warp(amount, 0, target);
+    if (band.bin == BINS) return band;
 
-    const int first_bin = 2 * (coarse.bin * WARP_LANES + lane_index());
-    uint64_t first = 0;
-    uint64_t second = 0;
-    for (int rank = 0; rank < blocks; rank++) {
-        first += bin_total(chip_among(blocks, rank), first_bin);
-        second += bin_total(chip_among(blocks, rank), first_bin + 1);
-    }
-    const Crossing pair = cross_in_warp(first + second, coarse.before, target);
-    first = warp_shuffle_wide(first, pair.bin);
-    const int bin = 2 * (coarse.bin * WARP_LANES + pair.bin);
-    if (pair.before + first >= target) return Crossing{pair.before, first, bin};
-    return Crossing{pair.before + first, pair.inside - first, bin + 1};
+    amount = 0;
+    UNROLL_BY_FOUR
+    for (int rank = 0; rank < blocks; rank++)
+        amount += bin_total(chip_among(blocks, rank), band.bin * WARP_LANES + lane_index());
+    Crossing crossing = cross_in_warp(amount, band.before, target);
+    crossing.bin += band.bin * WARP_LANES;
+    return crossing;
 }
 
 DEVICE void sync_among(int blocks) {
@@ -169,10 +174,7 @@ DEVICE void narrow(Search *search, const Crossing *crossing) {
 // Narrows the search by this block's bins alone, or by their sums over all `blocks` of the cluster.
 DEVICE_CALL void finish_step(int blocks) {
     OnChip *chip = on_chip();
-    block_sync(); // everything is added before bins are summed
-    const uint64_t total =
-        warp_total(bin_total(chip, 2 * thread_index()) + bin_total(chip, 2 * thread_index() + 1));
-    if (lane_index() == 0) chip->warp_totals[warp_index()] = total;
+    sum_bands();
     const uint64_t target = chip->search.target;
     sync_among(blocks); // all totals are written before any is read
     if (warp_index() == 0) {

@@ -14,6 +14,7 @@
 #define KERNEL(threads, blocks_per_sm) static __global__ __launch_bounds__(threads, blocks_per_sm)
 #define KERNEL_PARAMETER const __grid_constant__
 #define UNROLL _Pragma("unroll")
+#define UNROLL_BY_FOUR _Pragma("unroll 4")
 #define NO_UNROLL _Pragma("unroll 1")
 
 #define ALL_LANES 0xFFFFFFFFU

@@ -8,7 +8,7 @@ static_assert(sizeof(Launch) <= 4096, "kernel parameters");
 
 enum {
     LARGEST_CLUSTER_SHIFT = 4,
-    // A block with less than about two vectors a thread costs more in barriers than it saves.
+    // A block with less than about four vectors a thread costs more in barriers than it saves.
     FEWEST_SLICE_VECTORS = 960,
     MOST_ROWS_PER_LAUNCH = 1 << 24,
     WORKSPACE_BYTES = 32 << 20,

@@ -6,14 +6,16 @@
 
 enum {
     WARP_LANES = 32,
-    THREADS = 512,
+    THREADS = 256,
     WARPS = THREADS / WARP_LANES,
-    // Two, so that one row's tail hides behind another's loads. That allows 64 registers a thread.
+    // Two, so that one row's tail hides behind another's loads. With twice the threads,
+    // the 64 registers left to each would spill.
     BLOCKS_PER_SM = 2,
     LARGEST_CLUSTER = 16,
     VECTOR_BYTES = 16,
     // A thread of the kernel for short rows holds this many elements in registers.
     SHORT_ELEMENTS = 16,
+    SHORT_BLOCKS_PER_SM = 3,
 };
 
 typedef struct {

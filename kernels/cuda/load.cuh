@@ -60,6 +60,21 @@ DEVICE Vector<DTYPE> logits_of(uint4 raw, int vector) {
     return on_chip()->edited ? edit<DTYPE>(logits, vector) : logits;
 }
 
+template <int DTYPE>
+DEVICE Vector<DTYPE> weights_as(int kind, const Measure *measure, Vector<DTYPE> values) {
+    UNROLL
+    for (int i = 0; i < Vector<DTYPE>::SIZE; i++)
+        values.at[i] = weight_of(measure, kind, values.at[i]);
+    return values;
+}
+
+template <int DTYPE>
+DEVICE Vector<DTYPE> weights_of(const Measure *measure, Vector<DTYPE> logits) {
+    if (measure->kind == MEASURE_COUNT) return weights_as(MEASURE_COUNT, measure, logits);
+    if (measure->kind == MEASURE_GIVEN) return weights_as(MEASURE_GIVEN, measure, logits);
+    return weights_as(MEASURE_LOGITS, measure, logits);
+}
+
 // A cut in the form that is quickest to test.
 typedef struct {
     float lowest; // kept logit, up to `last_id`
@@ -124,9 +139,11 @@ DEVICE_CALL uint32_t own_logit_bits(int id) {
     if (thread_index() != 0 || !is_below(position, slice->vectors * SIZE)) return 0;
     const Vector<DTYPE> logits =
         logits_of<DTYPE>(fetch<DTYPE>(slice, position / SIZE), position / SIZE);
+    // Indexing would move the vector to local memory.
+    const uint32_t one_hot = 1U << (position % SIZE);
     uint32_t bits = 0;
     UNROLL
-    for (int i = 0; i < SIZE; i++) bits |= position % SIZE == i ? bits_of(logits.at[i]) : 0;
+    for (int i = 0; i < SIZE; i++) bits |= bits_of(logits.at[i]) * (one_hot >> i & 1);
     return bits;
 }
 

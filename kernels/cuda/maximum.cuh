@@ -1,4 +1,4 @@
-// The first pass: the maximum of each tile, of each of THREADS groups of tiles, and of the row.
+// The first pass: the maximum of each tile, of each group of tiles, and of the row.
 #ifndef SAMPLER_CUDA_MAXIMUM_CUH
 #define SAMPLER_CUDA_MAXIMUM_CUH
 
@@ -59,9 +59,9 @@ DEVICE_CALL float scan_vector(int vector) {
     return min;
 }
 
-// Fills this thread's tile maxima, and returns the key of the largest.
+// Fills this thread's tile maxima and group keys.
 template <int DTYPE>
-DEVICE uint32_t scan_slice() {
+DEVICE void scan_slice() {
     Slice plain = on_chip()->slice;
     if (on_chip()->edited) plain.wholes = 0;
     float min = scan_whole_vectors<DTYPE>(&plain);
@@ -78,45 +78,56 @@ DEVICE uint32_t scan_slice() {
             min = fminf(min, scan_vector<DTYPE>(last));
     }
 
-    float max = -INFINITY;
     UNROLL
-    for (int tile = 0; tile < TILES_PER_THREAD; tile++)
-        max = max_keeping_nan(max, on_chip()->tile_maxima[tile * THREADS + thread_index()]);
-    return min < 0.0F && !on_chip()->from_logits ? KEY_OF_NAN : key_keeping_nan(max);
+    for (int group = 0; group < GROUPS_PER_THREAD; group++) {
+        float max = min < 0.0F && !on_chip()->from_logits ? CANONICAL_NAN : -INFINITY;
+        UNROLL
+        for (int tile = group; tile < TILES_PER_THREAD; tile += GROUPS_PER_THREAD)
+            max = max_keeping_nan(max, on_chip()->tile_maxima[tile * THREADS + thread_index()]);
+        on_chip()->group_keys[group * THREADS + thread_index()] = key_keeping_nan(max);
+    }
 }
 
-// Merges the cluster's thread maxima into THREADS groups, the same in every block. Each block is
-// spread over at least a quarter of them, as one block may hold all the likely tokens. Reading
-// from peers, where all later steps write to them, lets one barrier also prove that they started.
-DEVICE uint32_t share_maxima(Row *row, uint32_t key) {
+DEVICE uint32_t larger_key(uint32_t a, uint32_t b) { return a > b ? a : b; }
+
+// Merges the cluster's groups, the same way in every block. Each block is spread over at least a
+// quarter of the merged groups, as one block may hold all the likely tokens. Reading from peers,
+// where later steps write to them, lets one barrier also prove that they have started.
+DEVICE void merge_groups() {
     OnChip *chip = on_chip();
     const int fold_shift = smaller(chip->cluster_shift, 2);
-    const int folded = THREADS >> fold_shift;
-    const int group = thread_index() & (folded - 1);
-    chip->group_keys[thread_index()] = key;
+    const int folded = GROUPS >> fold_shift;
     block_sync(); // all keys are written before they are folded
     if (thread_index() < folded) {
-        for (int other = group + folded; other < THREADS; other += folded)
-            key = chip->group_keys[other] > key ? chip->group_keys[other] : key;
-        chip->folded_keys[group] = key;
+        uint32_t key = 0;
+        for (int group = thread_index(); group < GROUPS; group += folded)
+            key = larger_key(key, chip->group_keys[group]);
+        chip->folded_keys[thread_index()] = key;
     }
     cluster_sync(); // every peer has started, and has folded its keys
-    row->peers_may_read = true;
-    key = 0;
+    uint32_t keys[GROUPS_PER_THREAD] = {};
     UNROLL
-    for (int i = 0; i < LARGEST_CLUSTER / 4; i++) {
-        const int rank = (thread_index() << fold_shift) / THREADS + 4 * i;
-        const uint32_t theirs =
-            rank < cluster_blocks() ? *cluster_peer(&chip->folded_keys[group], rank) : 0;
-        key = theirs > key ? theirs : key;
+    for (int i = 0; i < GROUPS_PER_THREAD * LARGEST_CLUSTER / 4; i++) {
+        const int group = i % GROUPS_PER_THREAD * THREADS + thread_index();
+        const int rank = (group << fold_shift) / GROUPS + i / GROUPS_PER_THREAD * 4;
+        if (rank < cluster_blocks())
+            keys[i % GROUPS_PER_THREAD] =
+                larger_key(keys[i % GROUPS_PER_THREAD],
+                           *cluster_peer(&chip->folded_keys[group & (folded - 1)], rank));
     }
-    return key;
+    UNROLL
+    for (int i = 0; i < GROUPS_PER_THREAD; i++)
+        chip->group_keys[i * THREADS + thread_index()] = keys[i];
 }
 
 SHARED float row_max(Row *row) {
-    uint32_t key = FOR_DTYPE(row, scan_slice, );
-    if (cluster_blocks() > 1) key = share_maxima(row, key);
-    on_chip()->group_keys[thread_index()] = key;
+    FOR_DTYPE(row, scan_slice, );
+    row->peers_may_read = cluster_blocks() > 1;
+    if (row->peers_may_read) merge_groups();
+    uint32_t key = 0;
+    UNROLL
+    for (int i = 0; i < GROUPS_PER_THREAD; i++)
+        key = larger_key(key, on_chip()->group_keys[i * THREADS + thread_index()]);
     return row->max = value_of_key(block_max(key));
 }
 

@@ -10,7 +10,7 @@
 #include "vectors.cuh"
 
 #include "../common/one_lane.h"
-#include "../common/philox.h"
+
 #include "../common/rank.h"
 #include "../common/task.h"
 #include "../common/weight.h"
@@ -21,9 +21,13 @@ enum {
     TILES_PER_THREAD = 8,
     TILES = TILES_PER_THREAD * THREADS,
     LIST_CAPACITY = 2048,
-    BINS = 2 * THREADS,
+    // A group is every other tile of one thread, or in a cluster of several threads.
+    GROUPS_PER_THREAD = 2,
+    GROUPS = GROUPS_PER_THREAD * THREADS,
+    // Bins lie in bands of 32, so that a warp finds a band and then a bin.
+    BINS = WARP_LANES * WARP_LANES,
     // So few tokens are all compared with each other.
-    THREADS_PER_FINALIST = 4,
+    THREADS_PER_FINALIST = 2,
     FINALISTS = THREADS / THREADS_PER_FINALIST,
 };
 
@@ -89,8 +93,8 @@ typedef struct {
     bool edited;
     bool operand_in_range[WARP_LANES];
     float tile_maxima[TILES];
-    uint32_t group_keys[THREADS];      // the largest logit in each of THREADS parts of the row
-    uint32_t folded_keys[THREADS / 2]; // peers read these
+    uint32_t group_keys[GROUPS];      // of each group's largest logit
+    uint32_t folded_keys[GROUPS / 2]; // peers read these
 
     Rank list[LIST_CAPACITY]; // in no order; peers write to it
     uint32_t pushed;          // to the list, by the whole cluster
@@ -103,8 +107,6 @@ typedef struct {
 
     Query query;
     Search search;
-    Randomness random;
-    uint64_t draw_total;
 
     // Each function that uses these ends with a barrier, so the next may overwrite them at once.
     union {
@@ -113,7 +115,7 @@ typedef struct {
             // Two words, as a 64-bit atomic add on chip is a compare-and-swap loop.
             uint32_t low[BINS];
             uint32_t high[BINS];
-            uint64_t running[BINS];
+            uint64_t bands[WARP_LANES];
         } bins;
     };
     uint16_t hot_tiles[TILES];

@@ -7,7 +7,7 @@
 #include "shortlist.cuh"
 
 // The maxima of this many groups stand about a thousand tokens down a typical row.
-enum { MOST_GROUPS = THREADS * 7 / 8 };
+enum { MOST_GROUPS = GROUPS * 7 / 8 };
 
 // A cut that keeps at least `count` tokens, and seldom many more: the largest logits of `count`
 // groups are that many different tokens.
@@ -15,9 +15,11 @@ DEVICE Rank cut_keeping_at_least(int count, float max) {
     const Search *search = &on_chip()->search;
     start_search(range_from(on_chip()->query.cut, max), (uint64_t)count, BY_RANK);
     start_step();
-    const Rank rank = (Rank)on_chip()->group_keys[thread_index()] << ID_BITS;
-    if (in_range(search->binning.range, rank))
-        add_to_bin(bin_of(&search->binning, rank_value(rank), rank), 1);
+    for (int group = thread_index(); group < GROUPS; group += THREADS) {
+        const Rank rank = (Rank)on_chip()->group_keys[group] << ID_BITS;
+        if (in_range(search->binning.range, rank))
+            add_to_bin(bin_of(&search->binning, rank_value(rank), rank), 1);
+    }
     finish_step(1);
     return search->range.lowest;
 }
@@ -43,6 +45,7 @@ DEVICE_CALL void bin_slice() {
     for (Pass pass = start_pass<DTYPE>(lowest.lowest); advance<DTYPE>(&pass);) {
         if (!pass.hot) continue;
         const Vector<DTYPE> logits = logits_of<DTYPE>(pass.raw, pass.vector);
+        const Vector<DTYPE> weights = weights_of(&measure, logits);
         const int id = vector_id<DTYPE>(&on_chip()->slice, pass.vector);
         UNROLL
         for (int i = 0; i < Vector<DTYPE>::SIZE; i++) {
@@ -54,7 +57,7 @@ DEVICE_CALL void bin_slice() {
                 run_bin = bin;
                 run = 0;
             }
-            run += fixed_weight(&measure, logit);
+            run += fixed_point(weights.at[i]);
         }
     }
     if (run) add_to_bin(run_bin, run);

@@ -30,7 +30,7 @@ DEVICE uint64_t team_reduce(uint64_t value, bool takes_max, int team, int turn) 
 }
 
 template <int DTYPE>
-KERNEL(THREADS, BLOCKS_PER_SM)
+KERNEL(THREADS, SHORT_BLOCKS_PER_SM)
 void short_softmax_kernel(KERNEL_PARAMETER Launch launch) {
     constexpr int SIZE = Vector<DTYPE>::SIZE;
     constexpr int VECTORS = SHORT_ELEMENTS / SIZE;

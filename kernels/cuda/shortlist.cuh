@@ -82,16 +82,16 @@ DEVICE int collect_slice(Range range) {
     return (int)chip->staged_count;
 }
 
-// Warp i copies this block's tokens to the end of block i's list.
+// A warp copies this block's tokens to the end of a block's list.
 DEVICE void push_staged(int count) {
-    static_assert(WARPS >= LARGEST_CLUSTER, "a warp for each block");
     OnChip *chip = on_chip();
-    if (warp_index() >= cluster_blocks() || count == 0) return;
-    uint32_t *pushed = cluster_peer(&chip->pushed, warp_index());
-    const int start = (int)warp_shuffle(lane_index() == 0 ? atomic_add(pushed, count) : 0, 0);
-    if (start + count > LIST_CAPACITY) return;
-    Rank *list = cluster_peer(chip->list, warp_index()) + start;
-    for (int i = lane_index(); i < count; i += WARP_LANES) list[i] = chip->staged[i];
+    for (int rank = warp_index(); rank < cluster_blocks() && count > 0; rank += WARPS) {
+        uint32_t *pushed = cluster_peer(&chip->pushed, rank);
+        const int start = (int)warp_shuffle(lane_index() == 0 ? atomic_add(pushed, count) : 0, 0);
+        if (start + count > LIST_CAPACITY) continue;
+        Rank *list = cluster_peer(chip->list, rank) + start;
+        for (int i = lane_index(); i < count; i += WARP_LANES) list[i] = chip->staged[i];
+    }
 }
 
 // `is_cut` says that the range starts at the first token. Returns whether the tokens fit.

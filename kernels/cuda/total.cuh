@@ -22,15 +22,7 @@ DEVICE Vector<DTYPE> weigh_vector(uint4 raw, int vector) {
     const int id = vector_id<DTYPE>(&on_chip()->slice, vector);
     const Measure *measure = &on_chip()->query.measure;
     const Rank cut = on_chip()->query.cut;
-    Vector<DTYPE> weights;
-    if (measure->kind == MEASURE_LOGITS || measure->kind == MEASURE_RESIDUAL) {
-        UNROLL
-        for (int i = 0; i < SIZE; i++) weights.at[i] = logit_weight(measure, logits.at[i]);
-    } else {
-        const int kind = measure->kind == MEASURE_COUNT ? MEASURE_COUNT : MEASURE_GIVEN;
-        UNROLL
-        for (int i = 0; i < SIZE; i++) weights.at[i] = weight_of(measure, kind, logits.at[i]);
-    }
+    Vector<DTYPE> weights = weights_of(measure, logits);
     // A token at -inf has no weight anyway.
     if (cut != KEEP_ALL || measure->kind == MEASURE_COUNT) {
         const Threshold threshold = threshold_of(cut);

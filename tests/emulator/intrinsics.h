@@ -13,6 +13,7 @@
 #define KERNEL(threads, blocks_per_sm) static
 #define KERNEL_PARAMETER emulator::by_reference::
 #define UNROLL
+#define UNROLL_BY_FOUR
 #define NO_UNROLL
 
 #define ALL_LANES 0xFFFFFFFFU
