@@ -56,6 +56,19 @@ static void drop_foreign_stream(const Call *call, Array *array) {
     if (array->device.device_id != call->queue.device) array->has_stream = false;
 }
 
+// Work on a stream outside the caller's capture would run once, now, and be missing from the graph.
+static bool find_capture(Call *call) {
+    const Array *logits = &call->arrays[ARG_LOGITS];
+    if (!gpu_succeeded(sampler_gpu_is_capturing(call->queue, &call->capturing))) return false;
+    if (call->capturing || !logits->has_stream || logits->stream == call->queue.stream) return true;
+    const GpuQueue current = {call->queue.device, logits->stream};
+    bool current_is_captured = false;
+    return gpu_succeeded(sampler_gpu_is_capturing(current, &current_is_captured)) &&
+           (!current_is_captured ||
+            value_error("stream must be part of the CUDA graph capture that the current stream is "
+                        "in; make it wait for the current stream first"));
+}
+
 bool choose_device(Call *call) {
     Array *logits = &call->arrays[ARG_LOGITS];
     call->on_gpu = array_on_gpu(logits);
@@ -68,7 +81,7 @@ bool choose_device(Call *call) {
                            logits->name);
     drop_foreign_stream(call, logits);
     if (!is_given(call, OPTION_STREAM) && logits->has_stream) call->queue.stream = logits->stream;
-    return gpu_succeeded(sampler_gpu_is_capturing(call->queue, &call->capturing));
+    return find_capture(call);
 }
 
 bool check_device(Call *call, int id) {

@@ -35,9 +35,16 @@ static bool check_size(const Shape *shape, Dtype dtype) {
 // ---- Memory from the caller's library on a GPU, whose allocator knows its streams and graphs
 // -----
 
-static void raise_allocation_error(void *Py_UNUSED(context), const char *kind, const char *text) {
-    PyErr_SetString(strcmp(kind, "MemoryError") == 0 ? PyExc_MemoryError : PyExc_RuntimeError,
-                    text);
+typedef struct {
+    PyObject *type;
+    char text[1024];
+} AllocationError;
+
+// An allocator knows nothing of Python, and may call this without the GIL.
+static void note_allocation_error(void *context, const char *kind, const char *text) {
+    AllocationError *error = context;
+    error->type = strcmp(kind, "MemoryError") == 0 ? PyExc_MemoryError : PyExc_RuntimeError;
+    (void)snprintf(error->text, sizeof error->text, "%s", text);
 }
 
 static PyObject *allocate_through_exchange(const DLPackExchangeAPI *exchange, Array *array,
@@ -48,8 +55,13 @@ static PyObject *allocate_through_exchange(const DLPackExchangeAPI *exchange, Ar
                           .shape = array->shape.length};
     DLManagedTensorVersioned *managed = NULL;
     void *object = NULL;
-    if (exchange->managed_tensor_allocator(&prototype, &managed, NULL, raise_allocation_error) == 0)
+    AllocationError error;
+    error.type = NULL;
+    if (exchange->managed_tensor_allocator(&prototype, &managed, &error, note_allocation_error) ==
+        0)
         exchange->managed_tensor_to_py_object_no_sync(managed, &object);
+    else if (error.type)
+        PyErr_SetString(error.type, error.text);
     if (!object && !PyErr_Occurred()) blame_argument(array->name, "could not be allocated");
     return object;
 }

@@ -26,18 +26,22 @@ struct CUstream_st {
     int device;
     std::deque<std::pair<Timing, Work>> queue;
     int64_t started = 0;
+    bool is_running = false;
     Graph *capture = nullptr;
 
     int64_t queued() const { return started + (int64_t)queue.size(); }
 
     // Runs the first `count` pieces of work ever queued, and whatever is then free to run early.
     void run_until(int64_t count) {
+        if (is_running) return; // it waits for a stream that waited for its earlier work
+        is_running = true;
         while (!queue.empty() && (started < count || queue.front().first == Timing::early)) {
             Work work = std::move(queue.front().second);
             queue.pop_front();
             started++;
             work();
         }
+        is_running = false;
     }
 };
 
