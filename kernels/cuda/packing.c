@@ -1,33 +1,24 @@
 #include "packing.h"
 
-#include <string.h>
+#include "../common/task.h"
 
 enum { VECTOR_AXIS = PACKING_AXES - 1 };
-
-static const uint8_t ELEMENT_BYTES[] = {
-    [DTYPE_FLOAT32] = 4, [DTYPE_FLOAT16] = 2, [DTYPE_BFLOAT16] = 2, [DTYPE_FLOAT64] = 8,
-    [DTYPE_INT8] = 1,    [DTYPE_INT16] = 2,   [DTYPE_INT32] = 4,    [DTYPE_INT64] = 8,
-    [DTYPE_UINT8] = 1,   [DTYPE_UINT16] = 2,  [DTYPE_UINT32] = 4,   [DTYPE_UINT64] = 8,
-};
 
 static int64_t entries_along(const Job *job, OperandId id, int axis) {
     const Operand *operand = &job->operands[id];
     if (axis == VECTOR_AXIS) return operand->length;
     if (axis >= job->axes) return 1;
     if (axis == 0 && operand->by_slot) return job->slot_count;
-    if (axis == 0 && id == ARG_LOGITS && job->operands[ARG_INDICES].place != PLACE_NONE)
-        return job->logit_rows;
+    if (axis == 0 && id == ARG_LOGITS && job_has(job, ARG_INDICES)) return job->logit_rows;
     if (axis == 1 && id == ARG_DRAFT_PROBS) return job->shape[1] - 1;
     return job->shape[axis];
 }
 
 Packing plan_packing(Job *job, OperandId id) {
     Operand *operand = &job->operands[id];
-    size_t element_bytes = ELEMENT_BYTES[operand->dtype];
-    Packing packing = {.host = operand->data,
-                       .element_bytes = element_bytes,
-                       .bytes = element_bytes,
-                       .is_dense = true};
+    size_t element = (size_t)element_bytes(operand->dtype);
+    Packing packing = {
+        .host = operand->data, .element_bytes = element, .bytes = element, .is_dense = true};
     for (int axis = VECTOR_AXIS; axis >= 0; axis--) {
         int64_t *stride = axis == VECTOR_AXIS ? &operand->step : &operand->stride[axis];
         int64_t extent = entries_along(job, id, axis);

@@ -3,6 +3,8 @@
 #include "packing.h"
 #include "pinned.h"
 
+#include "../common/task.h"
+
 #include <stdlib.h>
 
 enum { STAGED_ALIGNMENT = 256 };
@@ -31,12 +33,6 @@ static size_t round_up(size_t bytes, size_t multiple) {
     return (bytes + multiple - 1) / multiple * multiple;
 }
 
-// Kernels read whole rows with loads that work on global memory only.
-static bool may_be_inline(const Job *job, OperandId id) {
-    if (id == ARG_BIAS) return job->operands[ARG_BIAS_IDS].place != PLACE_NONE;
-    return id < FIRST_OUT && id != ARG_LOGITS && id != ARG_DRAFT_PROBS;
-}
-
 static void plan_stage(Job *job, Stage *stage) {
     stage->bytes = 0;
     stage->count = 0;
@@ -46,7 +42,7 @@ static void plan_stage(Job *job, Stage *stage) {
         Operand *operand = &job->operands[id];
         if (operand->place != PLACE_HOST) continue;
         Packing packing = plan_packing(job, id);
-        if (may_be_inline(job, id) && inline_used + packing.bytes <= JOB_INLINE_BYTES) {
+        if (id < FIRST_OUT && inline_used + packing.bytes <= JOB_INLINE_BYTES) {
             pack(&packing, job->inline_bytes + inline_used);
             operand->place = PLACE_INLINE;
             operand->data = NULL;
@@ -107,8 +103,7 @@ static cudaError_t run_and_fetch(Job *job, const Stage *stage, const Card *card,
     uint64_t word = NO_BAD_ROW;
     cudaError_t error = copy_and_wait(job->first_bad_row, &word, sizeof word, stream);
     const Staged *staged = stage->operands;
-    for (; !error && staged->id < FIRST_OUT; staged++)
-        error = transfer(stage, staged, stream);
+    for (; !error && staged->id < FIRST_OUT; staged++) error = transfer(stage, staged, stream);
     if (!error) error = launch_job(job, card, &launch_override, stream);
     if (!error) error = copy_and_wait(&word, job->first_bad_row, sizeof word, stream);
     for (; !error && staged < stage->operands + stage->count; staged++)
@@ -146,16 +141,9 @@ static cudaError_t run_with_host_operands(Job *job, const Device *device, GpuQue
     return error ? error : freeing;
 }
 
-static bool has_rows(const Job *job) {
-    for (int axis = 0; axis < job->axes; axis++)
-        if (job->shape[axis] == 0) return false;
-    return true;
-}
-
 static OperandId first_host_operand(const Job *job) {
     OperandId id = 0;
-    while (id < OPERAND_COUNT && job->operands[id].place != PLACE_HOST)
-        id++;
+    while (id < OPERAND_COUNT && job->operands[id].place != PLACE_HOST) id++;
     return id;
 }
 
@@ -165,7 +153,7 @@ Status sampler_gpu_run(Job *job, GpuQueue queue, GpuOutcome *outcome) {
     Visit visit;
     Status status = begin_visit(queue.device, &visit);
     if (status != STATUS_OK) return status;
-    if (!has_rows(job)) return end_visit(&visit, cudaSuccess);
+    if (job_rows(job) == 0) return end_visit(&visit, cudaSuccess);
 
     OperandId on_host = first_host_operand(job);
     if (on_host == OPERAND_COUNT)
