@@ -1,6 +1,8 @@
 // Makes the results in the array type of the logits, and returns them.
 #include "call.h"
 
+#include <stdio.h>
+
 static Ids result_ids(const Call *call) {
     switch (call->entry) {
     case SAMPLE:
