@@ -11,8 +11,8 @@
 enum { POOL_KEEPS_BYTES = 64 << 20 };
 
 typedef struct {
-    Device device;
-    _Atomic(void *) context; // the primary one; NULL until `device` is ready
+    Card card;
+    _Atomic(void *) context; // the primary one; NULL until `card` is ready
 } CachedDevice;
 
 static struct {
@@ -106,6 +106,8 @@ static cudaError_t create_pool(int device, cudaMemPool_t *pool) {
     };
     uint64_t kept = POOL_KEEPS_BYTES;
     cudaError_t error = cudaMemPoolCreate(pool, &properties);
+    // Some virtual GPUs have no pools, and most calls need none.
+    if (error == cudaErrorNotSupported) return cudaSuccess;
     return error ? error : cudaMemPoolSetAttribute(*pool, cudaMemPoolAttrReleaseThreshold, &kept);
 }
 
@@ -113,8 +115,8 @@ static cudaError_t prepare_device(int device, CachedDevice *cached) {
     cudaError_t error = cudaSuccess;
     pthread_mutex_lock(&preparing);
     if (!atomic_load(&cached->context)) {
-        error = prepare_card(device, &cached->device.card);
-        if (!error) error = create_pool(device, &cached->device.pool);
+        error = prepare_card(device, &cached->card);
+        if (!error) error = create_pool(device, &cached->card.pool);
         if (!error) atomic_store(&cached->context, current_context());
     }
     pthread_mutex_unlock(&preparing);
@@ -126,7 +128,7 @@ Status begin_visit(int device, Visit *visit) {
     if (status != STATUS_OK) return status;
     CachedDevice *cached = &cuda.devices[device];
     void *context = atomic_load(&cached->context);
-    visit->device = &cached->device;
+    visit->card = &cached->card;
     visit->previous_context = current_context();
     visit->switched = !context || context != visit->previous_context;
     cudaError_t error = visit->switched ? cudaSetDevice(device) : cudaSuccess;

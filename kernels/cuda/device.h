@@ -4,15 +4,10 @@
 
 #include "launch.h"
 
-typedef struct {
-    Card card;
-    cudaMemPool_t pool;
-} Device;
-
 // While a visit lasts its device is current, and the thread's calls cannot break a capture of some
 // other stream. All CUDA work happens inside one.
 typedef struct {
-    const Device *device;
+    const Card *card;
     void *previous_context;
     bool switched;
     enum cudaStreamCaptureMode previous_mode;

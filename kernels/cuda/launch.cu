@@ -195,9 +195,9 @@ static cudaError_t launch_rows(Launch *launch, const Card *card, const LaunchOve
         most_rows = smaller(
             most_rows, larger(smaller(one_wave, (int)(8 * (size_t)WORKSPACE_BYTES / row_bytes) + 1),
                               (int)(WORKSPACE_BYTES / row_bytes)));
-        RETURN_IF_FAILED(cudaMallocAsync((void **)&launch->workspace,
-                                         row_bytes * (rows < most_rows ? rows : most_rows),
-                                         stream));
+        RETURN_IF_FAILED(cudaMallocFromPoolAsync((void **)&launch->workspace,
+                                                 row_bytes * (rows < most_rows ? rows : most_rows),
+                                                 card->pool, stream));
     }
     const size_t shared_bytes = sizeof(OnChip) + (launch->workspace ? 0 : table_bytes);
     cudaError_t launched = cudaSuccess;

@@ -17,6 +17,7 @@ typedef struct {
     int shared_bytes_per_block; // with opting in
     int shared_bytes_per_multiprocessor;
     int resident_clusters[5]; // of 1, 2, 4, 8 and 16 blocks; 0 where the card has no such cluster
+    cudaMemPool_t pool;       // for workspaces; set after prepare_card
 } Card;
 
 // Once for each device, while it is current: reads its limits and opts the kernels into them.

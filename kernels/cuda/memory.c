@@ -69,8 +69,7 @@ Status sampler_gpu_allocate(GpuQueue queue, size_t bytes, void **pointer) {
     cudaError_t error = stream_is_capturing(queue.stream, &capturing);
     if (!error && !capturing) {
         free_postponed(queue);
-        error =
-            cudaMallocFromPoolAsync(pointer, bytes ? bytes : 1, visit.device->pool, queue.stream);
+        error = cudaMallocFromPoolAsync(pointer, bytes ? bytes : 1, visit.card->pool, queue.stream);
     }
     status = end_visit(&visit, error);
     if (status != STATUS_OK || !capturing) return status;

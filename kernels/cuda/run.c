@@ -115,15 +115,15 @@ static cudaError_t run_and_fetch(Job *job, const Stage *stage, const Card *card,
 
 // ---- Either way --------------------------------------------------------------------------------
 
-static cudaError_t run_with_host_operands(Job *job, const Device *device, GpuQueue queue,
+static cudaError_t run_with_host_operands(Job *job, const Card *card, GpuQueue queue,
                                           BadRow *first_bad) {
     Stage stage;
     plan_stage(job, &stage);
-    if (stage.count == 0) return launch_job(job, &device->card, &launch_override, queue.stream);
+    if (stage.count == 0) return launch_job(job, card, &launch_override, queue.stream);
 
     size_t word_offset = round_up(stage.bytes, sizeof NO_BAD_ROW);
     cudaError_t error = cudaMallocFromPoolAsync(
-        (void **)&stage.block, word_offset + sizeof NO_BAD_ROW, device->pool, queue.stream);
+        (void **)&stage.block, word_offset + sizeof NO_BAD_ROW, card->pool, queue.stream);
     if (error) return error;
     for (int i = 0; i < stage.count; i++) {
         Operand *operand = &job->operands[stage.operands[i].id];
@@ -132,10 +132,10 @@ static cudaError_t run_with_host_operands(Job *job, const Device *device, GpuQue
     }
     if (stage.has_results) {
         job->first_bad_row = (uint64_t *)(stage.block + word_offset);
-        error = run_and_fetch(job, &stage, &device->card, queue.stream, first_bad);
+        error = run_and_fetch(job, &stage, card, queue.stream, first_bad);
     } else {
         error = queue_upload(&stage, queue);
-        if (!error) error = launch_job(job, &device->card, &launch_override, queue.stream);
+        if (!error) error = launch_job(job, card, &launch_override, queue.stream);
     }
     cudaError_t freeing = cudaFreeAsync(stage.block, queue.stream);
     return error ? error : freeing;
@@ -157,13 +157,12 @@ Status sampler_gpu_run(Job *job, GpuQueue queue, GpuOutcome *outcome) {
 
     OperandId on_host = first_host_operand(job);
     if (on_host == OPERAND_COUNT)
-        return end_visit(&visit,
-                         launch_job(job, &visit.device->card, &launch_override, queue.stream));
+        return end_visit(&visit, launch_job(job, visit.card, &launch_override, queue.stream));
 
     bool capturing = false;
     cudaError_t error = stream_is_capturing(queue.stream, &capturing);
     if (!error && !capturing)
-        error = run_with_host_operands(job, visit.device, queue, &outcome->first_bad);
+        error = run_with_host_operands(job, visit.card, queue, &outcome->first_bad);
     status = end_visit(&visit, error);
     if (!capturing) return status;
     outcome->refused = on_host;

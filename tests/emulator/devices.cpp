@@ -91,11 +91,11 @@ cudaError_t check_shape(const cudaLaunchConfig_t &config, const void *kernel) {
     return cudaSuccess;
 }
 
-// Assumes 64 registers a thread.
+// Assumes that registers allow two blocks.
 int resident_blocks(const Model &model, int threads, size_t shared_bytes) {
     size_t needed = std::max<size_t>(shared_bytes + reserved_shared_bytes(model), 1);
-    return std::min({model.threads / threads, 1024 / threads,
-                     (int)((size_t)model.shared_kilobytes * 1024 / needed)});
+    return std::min(
+        {model.threads / threads, 2, (int)((size_t)model.shared_kilobytes * 1024 / needed)});
 }
 
 } // namespace

@@ -182,13 +182,9 @@ cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void *) {
 
 cudaError_t cudaMallocFromPoolAsync(void **pointer, size_t bytes, cudaMemPool_t pool,
                                     cudaStream_t handle) {
+    Locked locked(runtime_lock);
     if (pool->device != current_device())
         return refuse(cudaErrorInvalidValue, "the pool of another device");
-    return cudaMallocAsync(pointer, bytes, handle);
-}
-
-cudaError_t cudaMallocAsync(void **pointer, size_t bytes, cudaStream_t handle) {
-    Locked locked(runtime_lock);
     cudaError_t error = check_stream(handle);
     if (!error && !is_captured(handle)) error = check_unsafe_call("cudaMallocAsync");
     if (error) return error;

@@ -139,7 +139,6 @@ cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool, enum cudaMemPoolAttr att
                                     void *value);
 cudaError_t cudaMallocFromPoolAsync(void **pointer, size_t bytes, cudaMemPool_t pool,
                                     cudaStream_t handle);
-cudaError_t cudaMallocAsync(void **pointer, size_t bytes, cudaStream_t handle);
 cudaError_t cudaFreeAsync(void *pointer, cudaStream_t handle);
 cudaError_t cudaHostAlloc(void **pointer, size_t bytes, unsigned flags);
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind,
