@@ -1,6 +1,8 @@
 // Reads the logits, the per-row arguments and the caller's `out` arrays.
 #include "call.h"
 
+#include "../kernels/cpu/float_mode.h"
+
 // ---- Scalars -----------------------------------------------------------------------------------
 
 static bool is_scalar(PyObject *object) {
@@ -11,7 +13,10 @@ static bool is_scalar(PyObject *object) {
 }
 
 static bool read_real(const Parameter *parameter, PyObject *object, double *real) {
+    // Under flush-to-zero, widening NumPy's float32 would turn a tiny temperature into 0.
+    const uint64_t mode = enter_default_float_mode();
     *real = PyFloat_AsDouble(object);
+    leave_default_float_mode(mode);
     return *real != -1.0 || !PyErr_Occurred() ||
            blame_argument(parameter->name, "must be a finite real number");
 }

@@ -31,7 +31,7 @@ typedef struct {
 // sampler._libraries.Library with NULL for None, and the type's own C table.
 typedef struct {
     const DLPackExchangeAPI *exchange;
-    PyObject *empty_on_gpu, *from_dlpack, *is_negated, *note_write, *next_seed;
+    PyObject *empty_on_gpu, *from_dlpack, *is_negated, *resolve_negation, *note_write, *next_seed;
     bool is_immutable;
 } Library;
 

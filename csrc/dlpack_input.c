@@ -34,6 +34,7 @@ static bool ask_library(PyObject *type, Library *library) {
     library->empty_on_gpu = hook(hooks, "empty_on_gpu");
     library->from_dlpack = hook(hooks, "from_dlpack");
     library->is_negated = hook(hooks, "is_negated");
+    library->resolve_negation = hook(hooks, "resolve_negation");
     library->note_write = hook(hooks, "note_write");
     library->next_seed = hook(hooks, "next_seed");
     library->is_immutable = hook(hooks, "is_immutable") != NULL;
@@ -66,7 +67,7 @@ bool find_library(PyObject *object, Library *library) {
 
 bool speaks_dlpack(PyObject *object, const Library *library) {
     if (library->exchange || PyCapsule_CheckExact(object)) return true;
-    return !PyList_CheckExact(object) && PyObject_HasAttrString(object, "__dlpack__");
+    return !PyList_CheckExact(object) && PyObject_HasAttr(object, helpers.dlpack_name);
 }
 
 // ---- Tensors -----------------------------------------------------------------------------------
@@ -195,7 +196,8 @@ static PyObject *resolve_negation(Array *array, PyObject *object) {
     if (!negated) return NULL;
     array->is_copy = negated == Py_True;
     Py_DECREF(negated);
-    return array->is_copy ? PyObject_CallMethod(object, "resolve_neg", NULL) : Py_NewRef(object);
+    if (!array->is_copy) return Py_NewRef(object);
+    return PyObject_CallFunctionObjArgs(array->library.resolve_negation, object, NULL);
 }
 
 bool read_dlpack(Array *array, PyObject *object, const DtypeSet *accepted, void *stream) {

@@ -13,8 +13,10 @@ static bool import_helper(const char *module_name, const char *name, PyObject **
 
 bool import_helpers(void) {
 #define IMPORT(module, name) import_helper(module, #name, &helpers.name)
-    return PyArray_ImportNumPyAPI() == 0 && IMPORT("sampler._arguments", as_numpy) &&
-           IMPORT("sampler._arguments", split_bias) && IMPORT("sampler._arguments", device_index) &&
+    helpers.dlpack_name = PyUnicode_InternFromString("__dlpack__");
+    return helpers.dlpack_name && PyArray_ImportNumPyAPI() == 0 &&
+           IMPORT("sampler._arguments", as_numpy) && IMPORT("sampler._arguments", split_bias) &&
+           IMPORT("sampler._arguments", device_index) &&
            IMPORT("sampler._arguments", stream_handle) && IMPORT("sampler._arguments", overlap) &&
            IMPORT("sampler._arguments", overlaps_itself) &&
            IMPORT("sampler._libraries", library_of) && IMPORT("sampler._libraries", export) &&

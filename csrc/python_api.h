@@ -30,6 +30,7 @@ typedef struct {
     PyObject *Logprobs, *Verified;
     // From collections.abc.
     PyObject *Mapping;
+    PyObject *dlpack_name; // "__dlpack__"
 } Helpers;
 
 extern Helpers helpers;

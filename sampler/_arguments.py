@@ -24,7 +24,7 @@ def as_numpy(value: Any, integers: bool, wrap_bits: int) -> NDArray[Any]:
         return array
     if array.size == 0:
         return array.astype(np.int32)
-    if not wrap_bits or (array.dtype.kind in "iu" and array.itemsize * 8 == wrap_bits):
+    if not wrap_bits or array.dtype.kind == "b" or array.dtype == f"int{wrap_bits}":
         return array
     words = [operator.index(word) for word in np.asarray(value, object).flat]
     if min(words) < -(2 ** (wrap_bits - 1)) or max(words) >= 2**wrap_bits:
@@ -38,6 +38,8 @@ def split_bias(bias: Mapping[int, float]) -> tuple[list[float], list[int]]:
     """The values and the ids of a dict."""
     if -1 in bias:  # in an array it would be padding
         raise ValueError("bias must have token ids as its keys, got -1")
+    if any(getattr(value, "ndim", isinstance(value, list | tuple)) for value in bias.values()):
+        raise ValueError("bias must map each id to one number; pass bias_ids for a table")
     return list(bias.values()), list(bias)
 
 

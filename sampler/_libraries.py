@@ -23,6 +23,7 @@ class Library(NamedTuple):
     from_dlpack: Callable[[Any], Any] | None = None
     detach: Callable[[Any], Any] | None = None
     is_negated: Callable[[Any], bool] | None = None
+    resolve_negation: Callable[[Any], Any] | None = None
     #: Tells the library that an array was written behind its back.
     note_write: Callable[[Any], None] | None = None
     is_immutable: bool = False
@@ -41,6 +42,7 @@ def _torch_array(torch: Any) -> Library:
         from_dlpack=torch.from_dlpack,
         detach=torch.Tensor.detach,
         is_negated=torch.Tensor.is_neg,
+        resolve_negation=torch.Tensor.resolve_neg,
         note_write=torch.autograd.graph.increment_version,
     )
 
