@@ -20,7 +20,7 @@ static const DLPackExchangeAPI *find_exchange(PyObject *type) {
     return complete ? table : NULL;
 }
 
-// Borrowed for ever. NULL for None and False.
+// Borrowed from `hooks`. NULL for None and False.
 static PyObject *hook(PyObject *hooks, const char *name) {
     PyObject *value = PyObject_GetAttrString(hooks, name);
     Py_XDECREF(value);
@@ -28,6 +28,7 @@ static PyObject *hook(PyObject *hooks, const char *name) {
 }
 
 static bool ask_library(PyObject *type, Library *library) {
+    // There is one for each library, and it is never released.
     PyObject *hooks = PyObject_CallFunctionObjArgs(helpers.library_of, type, NULL);
     if (!hooks) return false;
     library->exchange = find_exchange(type);
@@ -38,7 +39,6 @@ static bool ask_library(PyObject *type, Library *library) {
     library->note_write = hook(hooks, "note_write");
     library->next_seed = hook(hooks, "next_seed");
     library->is_immutable = hook(hooks, "is_immutable") != NULL;
-    Py_DECREF(hooks);
     return !PyErr_Occurred();
 }
 

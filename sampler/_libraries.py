@@ -96,7 +96,7 @@ _KNOWN_TYPES = [
 _UNKNOWN = Library()
 
 
-@cache  # the extension borrows the hooks, so they must live for ever
+@cache
 def _hooks(make: Callable[[Any], Library], package: str) -> Library:
     return make(sys.modules[package])
 
