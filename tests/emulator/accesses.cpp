@@ -49,7 +49,7 @@ Recent recent; // the allocation last used
 
 Stamp stamp_now(const Access &access) {
     const Thread &thread = *running.thread;
-    return {(uint32_t)((const char *)access.code - __ehdr_start),
+    return {(uint32_t)((uintptr_t)access.code - (uintptr_t)__ehdr_start),
             thread.block->index,
             ONE_THREAD,
             (uint64_t)thread.index,
@@ -178,7 +178,7 @@ inline __attribute__((always_inline)) void check(const void *pointer, size_t byt
     if (aligned && address % bytes != 0) check_alignment({address, bytes, kind, code});
     if (lies_in(address, running.thread->stack, STACK_BYTES)) return;
     bool is_constant = lies_in(address, running.grid->parameter.data(), PARAMETER_BYTES) ||
-                       lies_in(address, __ehdr_start, _end - __ehdr_start);
+                       lies_in(address, __ehdr_start, (uintptr_t)_end - (uintptr_t)__ehdr_start);
     if (kind != READ || !is_constant) check_memory({address, bytes, kind, code});
 }
 

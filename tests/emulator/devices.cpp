@@ -51,10 +51,8 @@ int set_context(const Model *current) {
     return 0;
 }
 
-cudaError_t check_device(int device) {
-    if (device >= 0 && device < DEVICE_COUNT) return cudaSuccess;
-    return refuse(cudaErrorInvalidDevice, text("there is no device %d", device));
-}
+bool exists(int device) { return device >= 0 && device < DEVICE_COUNT; }
+cudaError_t no_such_device() { return refuse(cudaErrorInvalidDevice, "no such device"); }
 
 int cluster_blocks_of(const cudaLaunchConfig_t &config) {
     if (config.numAttrs == 0) return 0;
@@ -136,7 +134,7 @@ cudaError_t cudaGetDevice(int *device) {
 }
 
 cudaError_t cudaSetDevice(int device) {
-    if (cudaError_t error = check_device(device)) return error;
+    if (!exists(device)) return no_such_device();
     Locked locked(runtime_lock);
     last_device_set = device;
     context = &MODELS[device];
@@ -145,7 +143,7 @@ cudaError_t cudaSetDevice(int device) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
-    if (cudaError_t error = check_device(device)) return error;
+    if (!exists(device)) return no_such_device();
     const Model &model = MODELS[device];
     *properties = {"", (size_t)settings.device_bytes, model.major, model.minor};
     (void)snprintf(properties->name, sizeof properties->name, "Emulated %s", model.name);
@@ -153,7 +151,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
 }
 
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int device) {
-    if (cudaError_t error = check_device(device)) return error;
+    if (!exists(device)) return no_such_device();
     const Model &model = MODELS[device];
     switch (attribute) {
     case cudaDevAttrMultiProcessorCount: *value = model.multiprocessors; break;

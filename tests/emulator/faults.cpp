@@ -30,7 +30,7 @@ std::string source_of(const void *return_address) {
     if (!dladdr(return_address, &library)) return "?";
     long offset = (const char *)return_address - (const char *)library.dli_fbase - 1;
     std::string command = text("addr2line -i -s -e '%s' %#lx", library.dli_fname, offset);
-    FILE *output = popen(command.c_str(), "r"); // NOLINT(cert-env33-c)
+    FILE *output = popen(command.c_str(), "r"); // NOLINT(cert-env33-c, bugprone-command-processor)
     if (!output) return "?";
     std::string lines;
     for (char line[256]; fscanf(output, "%255s%*[^\n]", line) == 1;)

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <numeric>
 #include <random>
+#include <stdexcept>
 #include <sys/mman.h>
 #include <ucontext.h>
 
@@ -17,9 +18,7 @@ Running running;
 
 namespace {
 
-struct Fault {
-    std::string what;
-};
+using Fault = std::runtime_error;
 
 // ---- Fibers ------------------------------------------------------------------------------------
 // The compiler's own setjmp saves three words and makes no system call.
@@ -72,7 +71,7 @@ void resume(Thread &thread) {
 
 // ---- Scheduling --------------------------------------------------------------------------------
 
-std::minstd_rand shuffler; // NOLINT(cert-msc32-c, cert-msc51-cpp)
+std::minstd_rand shuffler(settings.order + 1);
 
 template <typename Visit>
 void in_order(int count, Visit visit) {
@@ -224,7 +223,7 @@ void run_grid(const Grid &grid) {
         for (uint32_t i = 0; i < clusters; i++)
             run_cluster((backwards ? clusters - 1 - i : i) * grid.cluster_blocks);
     } catch (const Fault &fault) {
-        record_fault(fault.what);
+        record_fault(fault.what());
         thread_fault[0] = '\0';
         for (const Thread &thread : threads) // their frames were abandoned
             if (thread.stack && __asan_unpoison_memory_region)

@@ -151,6 +151,7 @@ cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, c
 typedef struct dim3 {
     unsigned x, y, z;
 #ifdef __cplusplus
+    // NOLINTNEXTLINE(misc-explicit-constructor): as CUDA's
     constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
 #endif
 } dim3;
