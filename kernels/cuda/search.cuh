@@ -28,7 +28,7 @@ DEVICE uint64_t compare_finalists(int count, uint64_t target) {
 }
 
 // Ends the search among the listed tokens that the query's cut keeps. Returns the key, or
-// NOT_FOUND.
+// NOT_FOUND. Comes after a barrier, which also keeps one search apart from the next.
 DEVICE_CALL uint64_t search_list() {
     OnChip *chip = on_chip();
     const Search *search = &chip->search;
@@ -48,7 +48,6 @@ DEVICE_CALL uint64_t search_list() {
         if (count <= FINALISTS) {
             const uint64_t winner = compare_finalists(count, search->target);
             if (thread_index() == 0) chip->finalist_count = 0;
-            block_sync(); // the winner is read, and the count clear, before the next use
             return winner;
         }
 
