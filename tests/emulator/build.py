@@ -64,3 +64,7 @@ def build():
             link = ["g++", "-shared", "-pthread", *sanitize_flags, *objects, "-ldl", "-o", library]
             subprocess.run(link, check=True)
     return library
+
+
+if __name__ == "__main__":
+    print(build())
