@@ -1,4 +1,5 @@
 // The arithmetic of bias, penalties and masks. Each back end finds the touched tokens its own way.
+// Include a header of lane operations first.
 #ifndef SAMPLER_COMMON_EDITS_H
 #define SAMPLER_COMMON_EDITS_H
 
@@ -35,13 +36,14 @@ SHARED uint32_t allowed_word(const Strip *allowed, int word) {
     return word >= 0 && word < allowed->length ? *(const Loose32 *)strip_address(allowed, word) : 0;
 }
 
-// For a token of the history, which appears `count` times after the prompt.
-SHARED float penalised(const Task *task, float logit, uint32_t count) {
-    const float repetition = task->settings[ARG_REPETITION_PENALTY].real;
-    logit = logit > 0.0F ? logit / repetition : logit * repetition;
-    if (count == 0) return logit;
-    logit -= task->settings[ARG_FREQUENCY_PENALTY].real * (float)count;
-    return logit - task->settings[ARG_PRESENCE_PENALTY].real;
+// `counts` says how often each token appears after the prompt, or is -1 if not in the history.
+SHARED Floats penalised(const Task *task, Floats logits, Floats counts) {
+    const Floats zero = splat(0.0F);
+    const Floats repetition = splat(task->settings[ARG_REPETITION_PENALTY].real);
+    const Floats repeated = choose(above(logits, zero), logits / repetition, logits * repetition);
+    const Floats generated = repeated - splat(task->settings[ARG_FREQUENCY_PENALTY].real) * counts -
+                             splat(task->settings[ARG_PRESENCE_PENALTY].real);
+    return choose(above(counts, zero), generated, choose(at_least(counts, zero), repeated, logits));
 }
 
 #endif

@@ -15,7 +15,6 @@
 
 // Adding this to a float under 2^22 in size leaves its nearest integer in the low bits.
 #define ROUNDER 0x1.8p23F
-#define ROUNDER_BITS 0x4B400000U
 
 typedef enum {
     MEASURE_COUNT,    // one fixed-point unit a token
@@ -41,7 +40,7 @@ SHARED Measure measure_count(void) {
 // Logits and temperature are first scaled by a power of two, so that neither x - max nor
 // 1 / temperature overflows where the true quotient is finite.
 SHARED float prescale_for(float max, float temperature) {
-    if (temperature > 1.0F) return 0.25F;
+    if (temperature > 0x1p100F || (temperature > 1.0F && max > 0x1p100F)) return 0.25F;
     return temperature < 0x1p-100F && fabsf(max) < 0x1p90F ? 0x1p32F : 1.0F;
 }
 
@@ -68,18 +67,33 @@ SHARED Measure measure_given(float max) {
     return measure;
 }
 
-// 2^(gap * scale) for gap <= 0, within a relative 2e-7. Exactly 1 for a gap of 0, and exactly 0
-// under 2^-125.5 and for -inf and NaN. Not monotonic, so tokens are ranked by logit.
+enum { MOST_INTERLEAVED = 8 };
+
+// Replaces each of `count` gaps <= 0 with 2^(gap * scale), within a relative 2e-7. That is exactly
+// 1 for a gap of 0, and exactly 0 under 2^-125.5 and for -inf and NaN. It is not monotonic, so
+// tokens are ranked by logit. The steps of several gaps alternate, as each step waits for the one
+// before.
+SHARED void exp2_of_products(Floats *gaps, int count, Floats scale) {
+    const float coefficients[] = {0x1.3cea88p-7F, 0x1.c6b752p-5F, 0x1.ebf9bcp-3F, 0x1.62e42ap-1F,
+                                  1.0F};
+    Floats rounded[MOST_INTERLEAVED];
+    Floats fractions[MOST_INTERLEAVED];
+    Floats powers[MOST_INTERLEAVED];
+    for (int i = 0; i < count; i++) rounded[i] = fused(gaps[i], scale, splat(ROUNDER));
+    for (int i = 0; i < count; i++)
+        fractions[i] = fused(gaps[i], scale, splat(ROUNDER) - rounded[i]);
+    for (int i = 0; i < count; i++) powers[i] = splat(0x1.5bba18p-10F);
+    for (int step = 0; step < 5; step++)
+        for (int i = 0; i < count; i++)
+            powers[i] = fused(fractions[i], powers[i], splat(coefficients[step]));
+    for (int i = 0; i < count; i++)
+        gaps[i] = or_zero(at_least(rounded[i], splat(ROUNDER - 125.0F)),
+                          as_floats(as_words(powers[i]) + (as_words(rounded[i]) << 23)));
+}
+
 SHARED Floats exp2_of_product(Floats gap, Floats scale) {
-    const Floats rounded = fused(gap, scale, splat(ROUNDER));
-    const Floats fraction = fused(gap, scale, splat(ROUNDER) - rounded);
-    Floats power = fused(fraction, splat(0x1.5bba18p-10F), splat(0x1.3cea88p-7F));
-    power = fused(fraction, power, splat(0x1.c6b752p-5F));
-    power = fused(fraction, power, splat(0x1.ebf9bcp-3F));
-    power = fused(fraction, power, splat(0x1.62e42ap-1F));
-    power = fused(fraction, power, splat(1.0F));
-    return or_zero(at_least(rounded, splat(ROUNDER - 125.0F)),
-                   as_floats(as_words(power) + (as_words(rounded) << 23)));
+    exp2_of_products(&gap, 1, scale);
+    return gap;
 }
 
 SHARED Floats logit_gap(const Measure *measure, Floats logits) {
@@ -104,12 +118,16 @@ SHARED Floats residual_weight(const Measure *measure, Floats weights, Floats dra
     return or_zero(above(excess, splat(0.0F)), excess);
 }
 
-// A sum of weights rounded to FRACTION_BITS, in two 32-bit halves: three FMAs split a weight
+// A sum of weights rounded to FRACTION_BITS, in two 32-bit halves: three additions split a weight
 // faster than any machine converts it to 64 bits.
 typedef struct {
     Words high;
     Words low;
 } Tally;
+
+// Floats near these are 2^-19 and 2^-39 apart. Their sum is a float too, so the split is exact.
+#define HIGH_ROUNDER 0x1.8p4F
+#define LOW_ROUNDER 0x1.8p-16F
 
 SHARED Tally empty_tally(void) {
     const Tally tally = {as_words(splat(0.0F)), as_words(splat(0.0F))};
@@ -117,18 +135,16 @@ SHARED Tally empty_tally(void) {
 }
 
 SHARED void tally_add(Tally *tally, Floats weights) {
-    const Floats high = fused(weights, splat(0x1p19F), splat(ROUNDER));
-    // Exactly ROUNDER - 2^20 * (the integer in `high`), as ROUNDER is 12 * 2^20.
-    const Floats rounder_less_high =
-        fused(high, splat(-0x1p20F), splat((ROUNDER + 12.0F) * 0x1p20F));
+    const Floats high = weights + splat(HIGH_ROUNDER);
     tally->high += as_words(high);
-    tally->low += as_words(fused(weights, splat(0x1p39F), rounder_less_high));
+    tally->low += as_words(weights + (splat(HIGH_ROUNDER + LOW_ROUNDER) - high));
 }
 
 // The value of halves that were summed over `terms` weights, at most 2048.
 SHARED uint64_t tally_value(uint32_t high, uint32_t low, int terms) {
-    const uint32_t bias = (uint32_t)terms * ROUNDER_BITS;
-    return ((uint64_t)(high - bias) << 20) + (uint64_t)(int64_t)(int32_t)(low - bias);
+    high -= (uint32_t)terms * bits_of(HIGH_ROUNDER);
+    low -= (uint32_t)terms * bits_of(LOW_ROUNDER);
+    return ((uint64_t)high << 20) + (uint64_t)(int64_t)(int32_t)low;
 }
 
 // What one weight adds to a tally.

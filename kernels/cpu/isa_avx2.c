@@ -62,6 +62,7 @@ SHARED Floats compress(Flags flags, Floats values) {
     const __m128i lanes = _mm_loadu_si64(flagged_lanes[bits_of_flags(flags)]);
     return _mm256_permutevar8x32_ps(values, _mm256_cvtepu8_epi32(lanes));
 }
+SHARED Floats floats_from_integers(Words words) { return _mm256_cvtepi32_ps((__m256i)words); }
 SHARED float max_of_lanes(Floats values) {
     __m128 four = _mm_max_ps(_mm256_castps256_ps128(values), _mm256_extractf128_ps(values, 1));
     four = _mm_max_ps(four, _mm_movehl_ps(four, four));

@@ -48,6 +48,7 @@ SHARED Flags flags_of_bits(uint32_t bits) { return (Flags)bits; }
 SHARED Floats compress(Flags flags, Floats values) {
     return _mm512_mask_compress_ps(values, flags, values);
 }
+SHARED Floats floats_from_integers(Words words) { return _mm512_cvtepi32_ps((__m512i)words); }
 SHARED float max_of_lanes(Floats values) { return _mm512_reduce_max_ps(values); }
 SHARED uint32_t sum_of_lanes(Words words) {
     const __m256i eight = _mm256_add_epi32(_mm512_castsi512_si256((__m512i)words),

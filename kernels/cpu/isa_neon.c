@@ -59,6 +59,9 @@ SHARED Floats compress(Flags flags, Floats values) {
     const uint8x16_t bytes = vld1q_u8(flagged_bytes[bits_of_flags(flags)]);
     return vreinterpretq_f32_u8(vqtbl1q_u8(vreinterpretq_u8_f32(values), bytes));
 }
+SHARED Floats floats_from_integers(Words words) {
+    return vcvtq_f32_s32(vreinterpretq_s32_u32(words));
+}
 SHARED float max_of_lanes(Floats values) { return vmaxvq_f32(values); }
 SHARED uint32_t sum_of_lanes(Words words) { return vaddvq_u32(words); }
 

@@ -30,6 +30,7 @@ SHARED uint32_t bits_of_flags(Flags flags) { return flags; }
 SHARED Flags flags_of_bits(uint32_t bits) { return bits & 1; }
 // Moves the flagged lanes to the front. The others hold anything.
 SHARED Floats compress(Flags flags, Floats values) { return or_zero(flags, values); }
+SHARED Floats floats_from_integers(Words words) { return (float)(int32_t)words; }
 SHARED float max_of_lanes(Floats values) { return values; }
 SHARED uint32_t sum_of_lanes(Words words) { return words; }
 

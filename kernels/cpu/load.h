@@ -4,6 +4,19 @@
 
 #include "patches.h"
 
+static void copy_mask(Row *row) {
+    const Strip *mask = task_strip(row->task, ARG_ALLOWED);
+    const int words = row->blocks * BLOCK / 32;
+    Loose32 *visible = (Loose32 *)row->visible;
+    if (!mask->given) {
+        memset(visible, 0xFF, (size_t)words * sizeof *visible);
+        return;
+    }
+    const int copied = mask->step == sizeof *visible ? smaller(mask->length, words) : 0;
+    if (copied > 0) memcpy(visible, mask->data, (size_t)copied * sizeof *visible);
+    for (int word = copied; word < words; word++) visible[word] = allowed_word(mask, word);
+}
+
 // Returns false if an id is out of range.
 SHARED bool open_row(Row *row) {
     const Task *task = row->task;
@@ -15,22 +28,29 @@ SHARED bool open_row(Row *row) {
         row->logits =
             (Strip){(char *)row->packed, sizeof(float), row->length, DTYPE_FLOAT32, true, false};
     }
-    if (has_sparse_edits(task) && !build_patches(row)) return false;
-    row->edited =
-        row->patches.count > 0 || has_dense_bias(task) || task_strip(task, ARG_ALLOWED)->given;
-    return true;
+    const bool sparse = has_sparse_edits(task);
+    row->has_dense_bias = has_dense_bias(task);
+    row->hides_tokens = sparse || task_strip(task, ARG_ALLOWED)->given;
+    if (row->hides_tokens) copy_mask(row);
+    return !sparse || find_patches(row);
 }
 
-SHARED uint32_t allowed_bits(const Row *row, int word) {
-    const Strip *allowed = task_strip(row->task, ARG_ALLOWED);
-    return allowed->given ? allowed_word(allowed, word) : UINT32_MAX;
+// The row as it lies in memory, for the passes that read every block. Patched tokens are at -inf,
+// and a dense bias is missing.
+SHARED Source row_source(int dtype, const Row *row, bool hides_tokens, ptrdiff_t first) {
+    return (Source){row->logits.data + first * element_bytes(dtype), dtype, hides_tokens,
+                    (const uint8_t *)row->visible + (first >> 3), (int)(first & 7)};
 }
 
-// Applies the dense edits to at most a block, from a multiple of 32. Patched tokens are left at
-// -inf.
-static Span edit_span(const Row *row, int first, int count, float *buffer) {
+SHARED void copy_source(Source source, int count, float *buffer) {
+#pragma GCC unroll 16
+    for (int i = 0; i < count; i += LANES) store(buffer + i, source_load(&source, i));
+}
+
+// A span before its patches, whose tokens are left at -inf.
+static Span load_unpatched(const Row *row, int first, int count, float *buffer) {
     Span span = view_span(&row->logits, first, count, -INFINITY, buffer);
-    if (has_dense_bias(row->task)) {
+    if (row->has_dense_bias) {
         _Alignas(64) float bias_buffer[BLOCK];
         const Span bias =
             view_span(task_strip(row->task, ARG_BIAS), first, count, 0.0F, bias_buffer);
@@ -38,37 +58,35 @@ static Span edit_span(const Row *row, int first, int count, float *buffer) {
             store(buffer + i, span_load(span, i) + span_load(bias, i));
         span = (Span)buffer;
     }
-    if (row->patches.count == 0 && !task_strip(row->task, ARG_ALLOWED)->given) return span;
-    for (int start = 0; start < count; start += 32) {
-        const int word = (first + start) / 32;
-        const uint32_t visible =
-            allowed_bits(row, word) & ~(row->patches.count > 0 ? row->patches.touched[word] : 0);
-        for (int i = 0; i < 32 && start + i < count; i += LANES)
-            store(buffer + start + i, choose(flags_of_bits(visible >> i),
-                                             span_load(span, start + i), splat(-INFINITY)));
-    }
+    if (!row->hides_tokens) return span;
+    const Source source = {span, DTYPE_FLOAT32, true, (const uint8_t *)row->visible + first / 8, 0};
+    if (count == BLOCK)
+        copy_source(source, BLOCK, buffer);
+    else
+        copy_source(source, count, buffer);
     return (Span)buffer;
 }
 
-// At most a block, from a multiple of 32, padded with -inf to a whole vector.
+SHARED void apply_patches(Patches patches, int first, int count, float *buffer) {
+    const int end = patches.first_entries[divide_up(first + count, WORD_BITS)];
+    for (int entry = patches.first_entries[first / WORD_BITS]; entry < end; entry++)
+        buffer[(uint32_t)(patches.ids[entry] - first) % BLOCK] = patches.logits[entry];
+}
+
+// At most a block, from a multiple of WORD_BITS and up to another or to the row's end. Padded with
+// -inf to a whole vector.
 SHARED Span load_span(const Row *row, int first, int count, float *buffer) {
-    if (!row->edited) return view_span(&row->logits, first, count, -INFINITY, buffer);
-    const Span span = edit_span(row, first, count, buffer);
-    for (int start = 0; row->patches.count > 0 && start < count; start += 32) {
-        const int word = (first + start) / 32;
-        for (uint32_t bits = row->patches.touched[word] & allowed_bits(row, word); bits;
-             bits &= bits - 1) {
-            const int i = start + __builtin_ctz(bits);
-            buffer[i] = row->patches.logits[first + i];
-        }
-    }
+    if (!row->hides_tokens && !row->has_dense_bias)
+        return view_span(&row->logits, first, count, -INFINITY, buffer);
+    const Span span = load_unpatched(row, first, count, buffer);
+    if (row->patches.count > 0) apply_patches(row->patches, first, count, buffer);
     return span;
 }
 
 SHARED float row_logit(Row *row, int id) {
-    _Alignas(64) float buffer[32];
-    const int first = id & -32;
-    const Span span = load_span(row, first, smaller(32, row->length - first), buffer);
+    _Alignas(64) float buffer[BLOCK];
+    const int first = id & -WORD_BITS;
+    const Span span = load_span(row, first, smaller(WORD_BITS, row->length - first), buffer);
     return read_float(span + (ptrdiff_t)(id - first) * 4, DTYPE_FLOAT32);
 }
 

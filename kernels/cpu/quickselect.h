@@ -8,7 +8,7 @@ enum {
     // So few values are all compared with each other, and the pivot is then nearly always right.
     FEW_VALUES = LANES < 4 ? 16 : 4 * LANES,
     PIVOT_SAMPLE = 16,
-    TALLY_CAPACITY = 2048,
+
 };
 
 // Values padded with NaN to a whole vector.
@@ -23,22 +23,9 @@ typedef struct {
     int above;     // how many values are larger
 } Boundary;
 
-SHARED uint64_t weigh_pile_as(int kind, const Measure *measure, Pile pile) {
-    uint64_t total = 0;
-    for (int first = 0; first < pile.count; first += TALLY_CAPACITY) {
-        const int count = smaller(TALLY_CAPACITY, pile.count - first);
-        Tally tally = empty_tally();
-        for (int i = 0; i < count; i += LANES)
-            tally_add(&tally, weight_of(measure, kind, load(pile.values + first + i)));
-        total += tally_total(tally, count);
-    }
-    return total;
-}
-
-static uint64_t weigh_pile(const Measure *measure, Pile pile) {
+SHARED uint64_t weigh_pile(const Measure *measure, Pile pile) {
     if (measure->kind == MEASURE_COUNT) return (uint64_t)pile.count;
-    return measure->kind == MEASURE_LOGITS ? weigh_pile_as(MEASURE_LOGITS, measure, pile)
-                                           : weigh_pile_as(MEASURE_GIVEN, measure, pile);
+    return sum_weights(measure, (Span)pile.values, pile.count);
 }
 
 // The largest of a few values at which the running measure reaches `share` of their total. Float

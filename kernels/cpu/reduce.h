@@ -4,34 +4,67 @@
 
 #include "shortlist.h"
 
-// The loop that most calls spend most of their time in. Returns the blocks done.
-SHARED int scan_whole_blocks(int dtype, Row *row, Floats *max, Flags *sound) {
-    const char *logits = row->logits.data;
+typedef struct {
+    Floats max;
+    Flags sound;
+} Extremes;
+
+// Runs `call` with the constants `dtype` and `hides_tokens` in scope.
+#define WITH_ROW_LAYOUT(row, call)                                                                 \
+    do {                                                                                           \
+        if ((row)->hides_tokens) {                                                                 \
+            const bool hides_tokens = true;                                                        \
+            WITH_FLOAT_DTYPE((row)->logits.dtype, call);                                           \
+        } else {                                                                                   \
+            const bool hides_tokens = false;                                                       \
+            WITH_FLOAT_DTYPE((row)->logits.dtype, call);                                           \
+        }                                                                                          \
+    } while (0)
+
+// The loop that most calls spend most of their time in, for blocks with a vector of the row on
+// either side. Loads that straddle cache lines would take half as long again, so it loads aligned
+// vectors, and joins the two that reach out of the block.
+SHARED void scan_inner_blocks(int dtype, bool hides_tokens, Row *row, int end, Extremes *extremes) {
+    const int skew = (int)(-(uintptr_t)row->logits.data / (size_t)element_bytes(dtype) % LANES);
+    const Flags leading = flags_of_bits(ALL_FLAGS << (LANES - skew));
+    Source source = row_source(dtype, row, hides_tokens, BLOCK + skew);
     float *tile_maxima = row->tile_maxima;
-    const int blocks = row->length / BLOCK;
-    for (ptrdiff_t block = 0; block < blocks; block++) {
+    Floats before = source_load(&source, -LANES);
+    for (ptrdiff_t block = 1; block < end; block++) {
+        const Floats after = source_load(&source, BLOCK - LANES);
         const Floats maxima =
-            lane_maxima(dtype, logits + block * BLOCK * element_bytes(dtype), BLOCK, sound);
+            lane_maxima(source, BLOCK - LANES, choose(leading, before, after), &extremes->sound);
+
         store(tile_maxima + block * LANES, maxima);
-        *max = maximum(*max, maxima);
+        extremes->max = maximum(extremes->max, maxima);
+        before = after;
+        source.data += (ptrdiff_t)BLOCK * element_bytes(dtype);
+        source.visible += BLOCK / 8;
     }
-    return blocks;
 }
 
-// Patched tokens join their tiles afterwards, which spares the first pass a branch for each.
-static float merge_patches(Row *row, float max) {
+SHARED void scan_block(Row *row, int block, Extremes *extremes) {
+    _Alignas(64) float buffer[BLOCK];
+    const int count = block_length(row->length, block);
+    const Span span = load_unpatched(row, block * BLOCK, count, buffer);
+    const Floats maxima = lane_maxima(span_source(span), count, splat(-INFINITY), &extremes->sound);
+    store(row->tile_maxima + (ptrdiff_t)block * LANES, maxima);
+    extremes->max = maximum(extremes->max, maxima);
+}
+
+// Patched tokens join tiles of their blocks once the first pass has brought the row into the cache.
+SHARED void merge_patches(Row *row, Extremes *extremes) {
     const Patches patches = row->patches;
-    bool sound = true;
-    for (int i = 0; i < patches.count; i++) {
-        const int id = patches.ids[i];
-        const bool allowed = allowed_bits(row, id >> 5) >> (id & 31) & 1;
-        const float logit = allowed ? patches.logits[id] : -INFINITY;
-        float *tile = &row->tile_maxima[id / BLOCK * LANES + id % LANES];
-        *tile = logit > *tile ? logit : *tile;
-        max = logit > max ? logit : max;
-        sound &= logit == logit;
+    float *tile_maxima = row->tile_maxima;
+    work_out_patches(row);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < (size_t)patches.count; i++) {
+        float *tile = &tile_maxima[(size_t)patches.ids[i] / BLOCK * LANES + i % LANES];
+        *tile = patches.logits[i] > *tile ? patches.logits[i] : *tile;
     }
-    return sound ? max : CANONICAL_NAN;
+    extremes->max =
+        maximum(extremes->max, lane_maxima(span_source((Span)patches.logits), patches.count,
+                                           splat(-INFINITY), &extremes->sound));
 }
 
 // Whether every element is finite and at least 0.
@@ -51,23 +84,16 @@ static bool are_weights(const Strip *strip) {
 }
 
 static float find_max(Row *row) {
-    _Alignas(64) float buffer[BLOCK];
-    Floats max = splat(-INFINITY);
-    Flags sound = flags_of_bits(ALL_FLAGS);
-    int block = 0;
-    if (!row->edited)
-        WITH_FLOAT_DTYPE(row->logits.dtype, block = scan_whole_blocks(dtype, row, &max, &sound));
-    for (; block < row->blocks; block++) {
-        const int count = block_length(row->length, block);
-        const Span span = row->edited ? edit_span(row, block * BLOCK, count, buffer)
-                                      : load_span(row, block * BLOCK, count, buffer);
-        const Floats maxima = lane_maxima(DTYPE_FLOAT32, span, count, &sound);
-        store(row->tile_maxima + (ptrdiff_t)block * LANES, maxima);
-        max = maximum(max, maxima);
-    }
-    if (bits_of_flags(sound) != ALL_FLAGS) return CANONICAL_NAN;
-    if (!row->from_logits && !are_weights(&row->logits)) return CANONICAL_NAN;
-    return row->patches.count > 0 ? merge_patches(row, max_of_lanes(max)) : max_of_lanes(max);
+    Extremes extremes = {splat(-INFINITY), flags_of_bits(ALL_FLAGS)};
+    const int inner_end = row->has_dense_bias ? 1 : larger(1, (row->length - LANES) / BLOCK);
+    scan_block(row, 0, &extremes);
+    if (inner_end > 1)
+        WITH_ROW_LAYOUT(row, scan_inner_blocks(dtype, hides_tokens, row, inner_end, &extremes));
+    for (int block = inner_end; block < row->blocks; block++) scan_block(row, block, &extremes);
+    if (row->patches.count > 0) merge_patches(row, &extremes);
+    const bool sound = bits_of_flags(extremes.sound) == ALL_FLAGS &&
+                       (row->from_logits || are_weights(&row->logits));
+    return sound ? max_of_lanes(extremes.max) : CANONICAL_NAN;
 }
 
 SHARED float row_max(Row *row) { return row->max = find_max(row); }
@@ -81,48 +107,75 @@ SHARED Walk walk_to_weigh(const Row *row, const Measure *measure, Rank cut) {
     return walk_of(row, cut, is_listed(row, cut) && measure->kind != MEASURE_RESIDUAL);
 }
 
-// Stores what each of a block's tokens adds to a total.
-static void weigh_block(const Walk *walk, const Measure *measure, const Block *block,
-                        float *weights) {
-    for (int i = 0; i < block->count; i += LANES) {
-        const Floats values = span_load(block->values, i);
-        store(weights + i, or_zero(kept_lanes(walk, block, i, values),
-                                   weight_of(measure, measure->kind, values)));
+// Stores what each of a block's tokens adds to a total, and returns their sum.
+static uint64_t weigh_block(const Walk *walk, const Measure *measure, const Block *block,
+                            float *weights) {
+    store_weights(measure, block->values, block->count, 1.0F, weights);
+    if (measure->kind == MEASURE_RESIDUAL) {
+        _Alignas(64) float buffer[BLOCK];
+        const Span draft = view_span(task_strip(walk->row->task, ARG_DRAFT_PROBS), block->first_id,
+                                     block->count, 0.0F, buffer);
+        for (int i = 0; i < block->count; i += LANES)
+            store(weights + i, residual_weight(measure, load(weights + i), span_load(draft, i)));
     }
-    if (measure->kind != MEASURE_RESIDUAL) return;
-    _Alignas(64) float buffer[BLOCK];
-    const Span draft = view_span(task_strip(walk->row->task, ARG_DRAFT_PROBS), block->first_id,
-                                 block->count, 0.0F, buffer);
-    for (int i = 0; i < block->count; i += LANES)
-        store(weights + i, residual_weight(measure, load(weights + i), span_load(draft, i)));
+    const Sieve sieve = sieve_of(walk, block);
+    Tally tally = empty_tally();
+    for (int i = 0; i < sieve.count; i += LANES) {
+        const Floats kept = or_zero(kept_lanes(&sieve, i), load(weights + i));
+        store(weights + i, kept);
+        tally_add(&tally, kept);
+    }
+    return tally_total(tally, sieve.count);
 }
 
 SHARED uint64_t block_total(const Walk *walk, const Measure *measure, Rank cut,
                             const Block *block) {
-    Tally tally = empty_tally();
     if (measure->kind == MEASURE_COUNT) {
+        const Sieve sieve = sieve_of(walk, block);
         int count = 0;
-        for (int i = 0; i < block->count; i += LANES)
-            count += count_flags(kept_lanes(walk, block, i, span_load(block->values, i)));
+        for (int i = 0; i < sieve.count; i += LANES) count += count_flags(kept_lanes(&sieve, i));
         return (uint64_t)count;
     }
-    if (measure->kind == MEASURE_LOGITS && cut == KEEP_ALL) {
-        for (int i = 0; i < block->count; i += LANES)
-            tally_add(&tally, logit_weight(measure, span_load(block->values, i)));
-    } else {
-        _Alignas(64) float weights[BLOCK];
-        weigh_block(walk, measure, block, weights);
-        for (int i = 0; i < block->count; i += LANES) tally_add(&tally, load(weights + i));
-    }
-    return tally_total(tally, block->count);
+    if (cut == KEEP_ALL && measure->kind != MEASURE_RESIDUAL)
+        return sum_weights(measure, block->values, block->count);
+    _Alignas(64) float weights[BLOCK];
+    return weigh_block(walk, measure, block, weights);
+}
+
+SHARED void weigh_whole_blocks(int dtype, bool hides_tokens, Row *row, Measure measure,
+                               int blocks) {
+    uint64_t *totals = row->running_totals;
+    measure.kind = MEASURE_LOGITS;
+    for (int block = 0; block < blocks; block++)
+        totals[block] = weigh_span(SUM_WEIGHTS, &measure,
+                                   row_source(dtype, row, hides_tokens, (ptrdiff_t)block * BLOCK),
+                                   BLOCK, 1.0F, NULL);
+}
+
+// The quick way to weigh all of a row's logits: straight from memory, with patched tokens added
+// afterwards. Leaves the totals of the whole blocks, and returns their number.
+static int weigh_unfiltered(Row *row, const Measure *measure) {
+    const Patches patches = row->patches;
+    const int blocks = row->length / BLOCK;
+    WITH_ROW_LAYOUT(row, weigh_whole_blocks(dtype, hides_tokens, row, *measure, blocks));
+    float *weights = row->work[0];
+    uint64_t *totals = row->running_totals;
+    store_weights(measure, (Span)patches.logits, patches.count, 1.0F, weights);
+    for (int i = 0; i < patches.count; i++)
+        totals[(size_t)patches.ids[i] / BLOCK] += fixed_point(weights[i]);
+    for (int block = 1; block < blocks; block++) totals[block] += totals[block - 1];
+    return blocks;
 }
 
 static uint64_t find_total(Row *row, Measure measure, Rank cut) {
     _Alignas(64) float buffer[BLOCK];
     if (measure.kind != MEASURE_RESIDUAL) gather_if_sparse(row, cut);
     const Walk walk = walk_to_weigh(row, &measure, cut);
-    uint64_t total = 0;
-    for (int index = 0; index < walk.blocks; index++) {
+    const bool unfiltered = cut == KEEP_ALL && measure.kind == MEASURE_LOGITS && !walk.listed &&
+                            !row->has_dense_bias && row->length > BLOCK;
+    int index = unfiltered ? weigh_unfiltered(row, &measure) : 0;
+    uint64_t total = index > 0 ? row->running_totals[index - 1] : 0;
+    for (; index < walk.blocks; index++) {
         if (!is_cold(&walk, index)) {
             const Block block = walk_block(&walk, index, buffer);
             total += block_total(&walk, &measure, cut, &block);

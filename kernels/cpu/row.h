@@ -5,11 +5,11 @@
 #include "../common/rank.h"
 #include "../common/task.h"
 #include "backend.h"
-#include "spans.h"
+#include "weigh.h"
 
 // Rows are handled in blocks. A tile is one lane of a block, so its tokens lie LANES apart, and a
 // run of likely tokens falls into many tiles.
-enum { BLOCK = 256, BLOCK_WORDS = BLOCK / 32 };
+enum { BLOCK = 256, WORD_BITS = 64, BLOCK_WORDS = BLOCK / WORD_BITS };
 
 // Every token from some rank up, in id order. Once a filter has made this short, later steps need
 // not look at the row.
@@ -22,12 +22,13 @@ typedef struct {
 
 #define NOTHING_LISTED UINT64_MAX
 
-// Tokens that sparse edits changed.
+// The allowed tokens that sparse edits changed, in id order. A token's entry is its word's first
+// entry plus the touched tokens before it in that word.
 typedef struct {
-    uint32_t *touched; // a bit for each id
-    uint32_t *biased;  // likewise
-    float *logits;     // by id; meaningful only where touched
-    int32_t *ids;      // each touched id once
+    uint64_t *touched;      // a bit for each id
+    int32_t *first_entries; // for each word of that, and one more
+    int32_t *ids;
+    float *logits;
     int count;
 } Patches;
 
@@ -37,7 +38,9 @@ typedef struct {
     int length;
     int blocks;
     bool from_logits;
-    bool edited; // blocks need more than reading
+    bool has_dense_bias;
+    bool hides_tokens;
+    uint64_t *visible; // if so, a bit for each id that is neither banned nor patched
     float max;
     float *tile_maxima;
     int32_t *hot_blocks;
@@ -53,7 +56,8 @@ typedef struct {
 
 SHARED void *carve(char *memory, size_t *used, size_t count, size_t size) {
     void *part = memory ? memory + *used : NULL;
-    *used += (count * size + 63) / 64 * 64;
+    // The extra lines keep the parts from starting in the same sets of the cache.
+    *used += (count * size + 63) / 64 * 64 + 320;
     return part;
 }
 
@@ -65,8 +69,9 @@ SHARED size_t lay_out(Row *row, char *memory) {
     row->tile_maxima = carve(memory, &used, blocks * LANES, sizeof(float));
     row->hot_blocks = carve(memory, &used, blocks + 1, sizeof(int32_t));
     row->running_totals = carve(memory, &used, blocks, sizeof(uint64_t));
-    row->patches.touched = carve(memory, &used, blocks * BLOCK_WORDS, sizeof(uint32_t));
-    row->patches.biased = carve(memory, &used, blocks * BLOCK_WORDS, sizeof(uint32_t));
+    row->visible = carve(memory, &used, blocks * BLOCK_WORDS + 1, sizeof(uint64_t));
+    row->patches.touched = carve(memory, &used, blocks * BLOCK_WORDS, sizeof(uint64_t));
+    row->patches.first_entries = carve(memory, &used, blocks * BLOCK_WORDS + 1, sizeof(int32_t));
     row->list.values = carve(memory, &used, tokens, sizeof(float));
     row->list.ids = carve(memory, &used, tokens, sizeof(float));
     row->work[0] = carve(memory, &used, tokens, sizeof(float));

@@ -7,7 +7,7 @@
 
 enum {
     // A sample takes one run from each stretch. The odd number of runs avoids any period of a row.
-    SAMPLE_RUN = 32,
+    SAMPLE_RUN = WORD_BITS,
     RUNS_PER_STRETCH = 37,
     SHORTEST_SAMPLED_ROW = 4096,
 };
@@ -59,12 +59,13 @@ static Rank cut_keeping_at_least(Row *row, int count) {
 
 // Takes an even sample of the row, in the room of the shortlist.
 static Pile sample_row(Row *row) {
-    _Alignas(64) float buffer[SAMPLE_RUN];
+    _Alignas(64) float buffer[BLOCK];
     const int stretch = SAMPLE_RUN * RUNS_PER_STRETCH;
     int count = 0;
     for (int first = RUNS_PER_STRETCH / 2 * SAMPLE_RUN; first + SAMPLE_RUN <= row->length;
          first += stretch) {
-        memcpy(row->list.values + count, load_span(row, first, SAMPLE_RUN, buffer), sizeof buffer);
+        memcpy(row->list.values + count, load_span(row, first, SAMPLE_RUN, buffer),
+               SAMPLE_RUN * sizeof(float));
         count += SAMPLE_RUN;
     }
     row->list.floor = NOTHING_LISTED;

@@ -4,8 +4,9 @@
 #ifndef SAMPLER_CPU_SHORT_SOFTMAX_H
 #define SAMPLER_CPU_SHORT_SOFTMAX_H
 
+#include "weigh.h"
+
 #include "../common/softmax.h"
-#include "quickselect.h"
 
 enum { LONGEST_SHORT_ROW = 8192, SHORT_ROWS_AT_ONCE = 16, SHORT_BATCH_ELEMENTS = 2048 };
 
@@ -33,27 +34,17 @@ SHARED bool open_short_row(ShortRow *row, const Job *job, const RowIndex *index)
     row->dense = read_strip(job, OUT_DENSE, index);
     row->logits = view_span(&logits, 0, logits.length, -INFINITY, row->buffer);
     Flags sound = flags_of_bits(ALL_FLAGS);
-    row->max = max_of_lanes(lane_maxima(DTYPE_FLOAT32, row->logits, logits.length, &sound));
+    row->max = max_of_lanes(
+        lane_maxima(span_source(row->logits), logits.length, splat(-INFINITY), &sound));
     return bits_of_flags(sound) == ALL_FLAGS && fabsf(row->max) <= FLT_MAX;
 }
 
 // With `keeps_weights`, leaves the weights in the row's buffer.
 SHARED void weigh_short_row(ShortRow *row, int length, bool keeps_weights) {
-    const Measure weights = row->weights = measure_logits(row->max, row->temperature);
-    const Span logits = row->logits;
-    float *buffer = row->buffer;
-    uint64_t total = 0;
-    for (int first = 0; first < length; first += TALLY_CAPACITY) {
-        const int count = smaller(TALLY_CAPACITY, length - first);
-        Tally tally = empty_tally();
-        for (int i = first; i < first + count; i += LANES) {
-            const Floats weight = logit_weight(&weights, span_load(logits, i));
-            if (keeps_weights) store(buffer + i, weight);
-            tally_add(&tally, weight);
-        }
-        total += tally_total(tally, count);
-    }
-    row->total = total;
+    row->weights = measure_logits(row->max, row->temperature);
+    const int uses = keeps_weights ? SUM_WEIGHTS | STORE_WEIGHTS : SUM_WEIGHTS;
+    row->total = weigh_span(uses, &row->weights, span_source(row->logits), length, 1.0F,
+                            (char *)row->buffer);
 }
 
 SHARED void write_short_row(const ShortRow *row, int function, int length) {

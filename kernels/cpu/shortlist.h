@@ -40,25 +40,57 @@ static void close_list(Shortlist *list, int length, Rank floor) {
     list->floor = floor;
 }
 
-static void gather_hot_blocks(Row *row, Heat heat, float lowest) {
+// Where few vectors hold anything, it is cheaper to set those aside first, and compress only them.
+// They wait in the work arrays, each with the id of its first lane.
+static int set_aside_hot_vectors(const Row *row, Heat heat, float lowest) {
     _Alignas(64) float buffer[BLOCK];
-    float *values = row->list.values;
-    float *ids = row->list.ids;
-    ptrdiff_t length = 0;
+    float *vectors = row->work[0];
+    Loose32 *first_ids = (Loose32 *)row->work[1];
+    ptrdiff_t count = 0;
     for (int hot = 0; hot < heat.blocks; hot++) {
-        const int block = row->hot_blocks[hot];
-        const int count = block_length(row->length, block);
-        const Span span = load_span(row, block * BLOCK, count, buffer);
-        const Floats first_id = splat((float)(block * BLOCK));
-        for (int i = 0; i < count; i += LANES) {
+        const int first = row->hot_blocks[hot] * BLOCK;
+        const int length = smaller(BLOCK, row->length - first);
+        const Span span = load_span(row, first, length, buffer);
+#pragma GCC unroll 4
+        for (int i = 0; i < length; i += LANES) {
             const Floats logits = span_load(span, i);
-            const Flags kept = at_least(logits, splat(lowest));
-            append(values + length, kept, logits);
-            append(ids + length, kept, first_id + load(block_positions + i));
-            length += count_flags(kept);
+            store(vectors + count * LANES, logits);
+            first_ids[count] = (uint32_t)(first + i);
+            count += bits_of_flags(at_least(logits, splat(lowest))) != 0;
         }
     }
-    close_list(&row->list, (int)length, cut_at_value(lowest));
+    return (int)count;
+}
+
+SHARED void list_vector(Shortlist *list, Floats logits, Floats ids, float lowest) {
+    const Flags kept = at_least(logits, splat(lowest));
+    append(list->values + list->length, kept, logits);
+    append(list->ids + list->length, kept, ids);
+    list->length += count_flags(kept);
+}
+
+static void gather_hot_blocks(Row *row, Heat heat, float lowest) {
+    _Alignas(64) float buffer[BLOCK];
+    Shortlist list = row->list;
+    list.length = 0;
+    if (LANES > 1 && heat.tiles <= heat.blocks * LANES / 4) {
+        const int count = set_aside_hot_vectors(row, heat, lowest);
+        const float *vectors = row->work[0];
+        const Loose32 *first_ids = (Loose32 *)row->work[1];
+        for (ptrdiff_t i = 0; i < count; i++)
+            list_vector(&list, load(vectors + i * LANES),
+                        splat((float)first_ids[i]) + load(block_positions), lowest);
+    } else {
+        for (int hot = 0; hot < heat.blocks; hot++) {
+            const int first = row->hot_blocks[hot] * BLOCK;
+            const int count = smaller(BLOCK, row->length - first);
+            const Span span = load_span(row, first, count, buffer);
+            for (int i = 0; i < count; i += LANES)
+                list_vector(&list, span_load(span, i),
+                            splat((float)first) + load(block_positions + i), lowest);
+        }
+    }
+    close_list(&row->list, list.length, cut_at_value(lowest));
 }
 
 static void gather(Row *row, Rank cut) {
@@ -117,10 +149,29 @@ SHARED int block_id(const Block *block, int position) {
     return block->first_id + (int)block->ids[position];
 }
 
-SHARED Flags kept_lanes(const Walk *walk, const Block *block, int position, Floats values) {
-    const Flags early =
-        at_least(splat((float)(walk->last_id - block->first_id)), load(block->ids + position));
-    return at_least(values, choose(early, splat(walk->lowest), splat(walk->lowest_after)));
+// Tells a block's kept tokens. It is a copy, so that it stays in registers across stores.
+typedef struct {
+    Floats last_id;
+    Floats lowest;
+    Floats lowest_after;
+    Span values;
+    const float *ids;
+    int count;
+} Sieve;
+
+SHARED Sieve sieve_of(const Walk *walk, const Block *block) {
+    return (Sieve){splat((float)(walk->last_id - block->first_id)),
+                   splat(walk->lowest),
+                   splat(walk->lowest_after),
+                   block->values,
+                   block->ids,
+                   block->count};
+}
+
+SHARED Flags kept_lanes(const Sieve *sieve, int position) {
+    const Flags early = at_least(sieve->last_id, load(sieve->ids + position));
+    return at_least(span_load(sieve->values, position),
+                    choose(early, sieve->lowest, sieve->lowest_after));
 }
 
 #endif

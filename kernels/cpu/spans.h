@@ -114,25 +114,46 @@ SHARED Span view_span(const Strip *strip, int first, int count, float padding, f
     return (Span)buffer;
 }
 
-// The maximum in each lane. Clears `sound` if there is a NaN.
-SHARED Floats lane_maxima(int dtype, const char *from, int count, Flags *sound) {
-    const ptrdiff_t size = element_bytes(dtype);
-    Floats even = splat(-INFINITY);
-    Floats odd = even;
+// Packed elements for the loops that are compiled for each dtype, with and without a bitmap.
+typedef struct {
+    const char *data;
+    int dtype;
+    bool hides_tokens; // as -inf, where their bit is clear
+    const uint8_t *visible;
+    int first_bit; // under 8
+} Source;
+
+SHARED Source span_source(Span span) { return (Source){span, DTYPE_FLOAT32, false, NULL, 0}; }
+
+SHARED Floats source_load(const Source *source, int position) {
+    const Floats values =
+        load_as(source->dtype, source->data + (ptrdiff_t)position * element_bytes(source->dtype));
+    if (!source->hides_tokens) return values;
+    const uint32_t bits = *(const Loose32 *)(source->visible + (position >> 3)) >> (position & 7) >>
+                          source->first_bit;
+    return choose(flags_of_bits(bits), values, splat(-INFINITY));
+}
+
+// Takes in the maximum of each lane. Clears `sound` if there is a NaN, which with an odd number of
+// vectors may also be in `maxima`.
+SHARED Floats lane_maxima(Source source, int count, Floats maxima, Flags *sound) {
+    Floats others = maxima;
     int i = 0;
-    for (; i + 2 * LANES <= whole_vectors(count); i += 2 * LANES) {
-        const Floats a = load_as(dtype, from + i * size);
-        const Floats b = load_as(dtype, from + (i + LANES) * size);
+    if (whole_vectors(count) / LANES % 2) {
+        const Floats first = source_load(&source, 0);
+        *sound = both(*sound, neither_nan(first, maxima));
+        others = first;
+        i = LANES;
+    }
+#pragma GCC unroll 8
+    for (; i < count; i += 2 * LANES) {
+        const Floats a = source_load(&source, i);
+        const Floats b = source_load(&source, i + LANES);
         *sound = both(*sound, neither_nan(a, b));
-        even = maximum(even, a);
-        odd = maximum(odd, b);
+        maxima = maximum(maxima, a);
+        others = maximum(others, b);
     }
-    if (i < count) {
-        const Floats last = load_as(dtype, from + i * size);
-        *sound = both(*sound, neither_nan(last, last));
-        even = maximum(even, last);
-    }
-    return maximum(even, odd);
+    return maximum(maxima, others);
 }
 
 #endif

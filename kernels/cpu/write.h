@@ -6,49 +6,92 @@
 
 #include <stdlib.h>
 
-SHARED void output_block(int kind, const Output *output, const Walk *walk, bool all_kept,
-                         const Block *block, char *to) {
-    for (int i = 0; i < block->count; i += LANES) {
-        const Floats values = span_load(block->values, i);
-        Floats results = output_of(output, kind, values);
-        if (!all_kept)
-            results = choose(kept_lanes(walk, block, i, values), results, splat(output->fill));
-        store(to + (ptrdiff_t)i * 4, results);
+// Writing one token by itself costs about as much as writing this many in a block.
+enum { TOKENS_PER_SCATTERED = 16 };
+
+SHARED void output_each(int kind, Output output, Span values, int count, char *to) {
+    for (int i = 0; i < count; i += LANES)
+        store(to + (ptrdiff_t)i * 4, output_of(&output, kind, span_load(values, i)));
+}
+
+// As if every token were kept.
+SHARED void output_span(const Output *output, Span values, int count, char *to) {
+    switch (output->kind) {
+    case OUTPUT_PROBS: store_weights(&output->measure, values, count, output->factor, to); break;
+    case OUTPUT_GIVEN_PROBS: output_each(OUTPUT_GIVEN_PROBS, *output, values, count, to); break;
+    case OUTPUT_LOGPROBS: output_each(OUTPUT_LOGPROBS, *output, values, count, to); break;
+    default: output_each(OUTPUT_LOGITS, *output, values, count, to);
     }
 }
 
-static void write_dense(const Row *row, Output output, Rank cut, Strip dense) {
+static void output_block(const Output *output, const Walk *walk, Rank cut, int index, char *to) {
     _Alignas(64) float buffer[BLOCK];
+    _Alignas(64) float unfiltered[BLOCK];
+    const Block block = walk_block(walk, index, buffer);
+    if (cut == KEEP_ALL) {
+        output_span(output, block.values, block.count, to);
+        return;
+    }
+    Span results = block.values;
+    if (output->kind != OUTPUT_LOGITS) {
+        output_span(output, block.values, block.count, (char *)unfiltered);
+        results = (Span)unfiltered;
+    }
+    const Sieve sieve = sieve_of(walk, &block);
+    const Floats fill = splat(output->fill);
+    for (int i = 0; i < sieve.count; i += LANES)
+        store(to + (ptrdiff_t)i * 4, choose(kept_lanes(&sieve, i), span_load(results, i), fill));
+}
+
+static void fill_dense(Strip dense, float fill) {
+    _Alignas(64) float fills[BLOCK];
+    if (fill == 0.0F && is_packed_floats(&dense)) {
+        memset(dense.data, 0, (size_t)dense.length * (size_t)dense.step);
+        return;
+    }
+    for (int i = 0; i < BLOCK; i += LANES) store(fills + i, splat(fill));
+    for (int first = 0; first < dense.length; first += BLOCK)
+        write_span(&dense, first, smaller(BLOCK, dense.length - first), fills);
+}
+
+// For a short list, which also frees the result from the row that it may overwrite.
+static void scatter_list(const Row *row, const Output *output, Rank cut, Strip dense) {
+    _Alignas(64) float results[BLOCK];
+    const Walk walk = walk_of(row, cut, true);
+    fill_dense(dense, output->fill);
+    for (int index = 0; index < walk.blocks; index++) {
+        output_block(output, &walk, cut, index, (char *)results);
+        const float *ids = row->list.ids + (ptrdiff_t)index * BLOCK;
+        for (int i = 0; i < block_length(walk.length, index); i++)
+            strip_set_float(&dense, (int)ids[i], results[i]);
+    }
+}
+
+static void write_blocks(const Row *row, const Output *output, Rank cut, Strip dense) {
     _Alignas(64) float results[BLOCK];
     const Walk walk = walk_of(row, cut, false);
-    const bool all_kept = cut == KEEP_ALL;
     for (int index = 0; index < walk.blocks; index++) {
         const int count = block_length(walk.length, index);
         const bool direct = is_direct(&dense, count);
         char *to = direct ? strip_address(&dense, index * BLOCK) : (char *)results;
-        if (output.kind == OUTPUT_FILL || is_cold(&walk, index)) {
-            for (int i = 0; i < count; i += LANES) store(to + (ptrdiff_t)i * 4, splat(output.fill));
+        if (is_cold(&walk, index)) {
+            const Floats fill = splat(output->fill);
+            for (int i = 0; i < count; i += LANES) store(to + (ptrdiff_t)i * 4, fill);
         } else {
-            const Block block = walk_block(&walk, index, buffer);
-            switch (output.kind) {
-            case OUTPUT_PROBS:
-                output_block(OUTPUT_PROBS, &output, &walk, all_kept, &block, to);
-                break;
-            case OUTPUT_LOGPROBS:
-                output_block(OUTPUT_LOGPROBS, &output, &walk, all_kept, &block, to);
-                break;
-            case OUTPUT_LOGITS:
-                output_block(OUTPUT_LOGITS, &output, &walk, all_kept, &block, to);
-                break;
-            default: output_block(OUTPUT_GIVEN_PROBS, &output, &walk, all_kept, &block, to);
-            }
+            output_block(output, &walk, cut, index, to);
         }
         if (!direct) write_span(&dense, index * BLOCK, count, results);
     }
 }
 
 SHARED void row_write(Row *row, const Output *output, Rank cut) {
-    write_dense(row, *output, cut, *task_strip(row->task, OUT_DENSE));
+    const Strip dense = *task_strip(row->task, OUT_DENSE);
+    if (output->kind == OUTPUT_FILL)
+        fill_dense(dense, output->fill);
+    else if (is_listed(row, cut) && row->list.length < row->length / TOKENS_PER_SCATTERED)
+        scatter_list(row, output, cut, dense);
+    else
+        write_blocks(row, output, cut, dense);
 }
 
 static int earlier_rank_first(const void *a, const void *b) {

@@ -3,8 +3,9 @@
 #ifndef SAMPLER_CUDA_PATCHES_CUH
 #define SAMPLER_CUDA_PATCHES_CUH
 
-#include "../common/edits.h"
 #include "collectives.cuh"
+
+#include "../common/edits.h"
 
 #define IN_HISTORY 0x80000000U
 
@@ -85,7 +86,7 @@ DEVICE void work_out_logits(const Patches *patches) {
         const uint32_t history = patches->history[entry];
         float logit = fetch_from(ARG_LOGITS, id);
         if (bias_end > 0) logit += fetch_from(ARG_BIAS, bias_end - 1);
-        if (history) logit = penalised(task, logit, history & ~IN_HISTORY);
+        if (history) logit = penalised(task, logit, (float)(history & ~IN_HISTORY));
         patches->logits[entry] = bits_of(logit);
     }
 }
