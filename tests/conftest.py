@@ -1,0 +1,62 @@
+"""Runs every test that asks for `backend` on each of the chosen back ends."""
+
+import os
+import subprocess
+import sys
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+# For benchmarks/ and examples/. Last, so that an installed `sampler` wins over its source.
+sys.path.append(str(Path(__file__).parents[1]))
+pytest.register_assert_rewrite("backends", "oracle")
+
+import backends  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--backends",
+        type=lambda names: names.split(","),
+        help="some of cpu,emulated,cuda (default: cpu, emulated, and cuda if there is a GPU)",
+    )
+    parser.addoption(
+        "--campaign", type=int, default=20, metavar="N", help="random cases for test_campaign"
+    )
+    parser.addoption("--campaign-start", type=int, default=0, help="the seed of the first case")
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        names = metafunc.config.getoption("backends") or backends.available()
+        metafunc.parametrize("backend", names, indirect=True)
+    if "campaign_seeds" in metafunc.fixturenames:
+        start, count = map(metafunc.config.getoption, ("campaign_start", "campaign"))
+        seeds = range(start, start + count)
+        shares = [seeds[first : first + 1000] for first in range(0, count, 1000)]
+        metafunc.parametrize("campaign_seeds", shares, ids=lambda share: share.start)
+
+
+@pytest.fixture
+def backend(request):
+    return backends.load(request.param)
+
+
+@pytest.fixture
+def rng(request):
+    """Random numbers of the test's own, the same in every run."""
+    return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs a new interpreter that imports the same `sampler`, and returns what it prints."""
+    environment = os.environ | {"PYTHONPATH": str(Path(backends.sampler.__file__).parents[1])}
+
+    def run(*arguments):
+        command = [sys.executable, *arguments]
+        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+
+    return run

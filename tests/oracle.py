@@ -1,0 +1,238 @@
+"""Holds a back end's results to the float64 reference, within the documented bounds."""
+
+import ml_dtypes
+import numpy as np
+import scipy.stats
+from backends import assert_same_bits
+
+import sampler
+from sampler import reference
+from sampler.reference import _at_position
+from sampler.reference._batch import Batch
+from sampler.reference._row import Row, random_numbers
+
+FILTER_ERROR = 4e-6  # relative, in top_p and min_p
+U_ERROR = 1e-6
+PROBABILITY_ERROR = 2e-5  # relative, above PROBABILITY_FLOOR
+PROBABILITY_FLOOR = 1e-30
+LOG_ERROR, RELATIVE_LOG_ERROR = 2e-5, 1e-6
+
+FILTERS_AND_ROWS = {
+    *("temperature", "top_k", "top_p", "min_p", "order", "keep_ties", "indices", "slots")
+}
+DRAW_ARGUMENTS = {"seed", "offset", "uniform", "num_samples"}
+NO_TOKEN = -7
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def assert_rounds_between(actual, low, high):
+    """`actual` is what some value in [low, high] rounds to; NaN only where they are."""
+    actual = np.asarray(actual)
+    through = np.float32 if actual.itemsize <= 4 else np.float64
+    low, high, wide = (
+        np.ravel(np.asarray(value).astype(through).astype(actual.dtype).astype(np.float64))
+        for value in (low, high, actual)
+    )
+    wrong = np.flatnonzero(~((low <= wide) & (wide <= high) | np.isnan(low) & np.isnan(wide)))
+    assert not wrong.size, (
+        f"{wrong.size} values are off; [{wrong[0]}] is {wide[wrong[0]]!r}, "
+        f"not in [{low[wrong[0]]!r}, {high[wrong[0]]!r}]"
+    )
+
+
+def assert_probabilities(actual, exact):
+    exact = np.asarray(exact, np.float64)
+    low = np.where(exact <= PROBABILITY_FLOOR, 0, exact * (1 - PROBABILITY_ERROR))
+    high = np.minimum(np.maximum(exact, PROBABILITY_FLOOR) * (1 + PROBABILITY_ERROR), 1)
+    assert_rounds_between(actual, low, high)
+
+
+def assert_log_probabilities(actual, exact):
+    exact = np.asarray(exact, np.float64)
+    low = exact * (1 + RELATIVE_LOG_ERROR) - LOG_ERROR
+    high = np.minimum(exact * (1 - RELATIVE_LOG_ERROR) + LOG_ERROR, 0)
+    assert_rounds_between(actual, low, high)
+
+
+def assert_drawn(tokens, weights, u):
+    """Each token is the draw from `weights` for some number within U_ERROR of its `u`."""
+    assert np.all((tokens >= 0) & (tokens < weights.size)), tokens
+    assert np.all(weights[tokens] > 0), "drew a token of probability 0"
+    running = np.append(0, np.cumsum(weights)) / weights.sum()
+    assert np.all(running[tokens] <= u + U_ERROR)
+    assert np.all(running[tokens + 1] > u - U_ERROR)
+
+
+def assert_fits(tokens, probabilities, significance=1e-5):
+    """Pearson's goodness-of-fit test, with tokens that are expected rarely pooled."""
+    counts = np.bincount(np.ravel(tokens), minlength=len(probabilities))
+    probabilities = np.asarray(probabilities, np.float64)
+    assert not counts[probabilities == 0].any(), "drew a token of probability 0"
+    order = np.argsort(-probabilities)
+    expected = probabilities[order] * counts.sum() / probabilities.sum()
+    cells = np.unique(np.append(0, np.cumsum(expected)[:-1]) // 20, return_index=True)[1]
+    cells = cells[np.cumsum(expected[::-1])[::-1][cells] >= 10]
+    assert cells.size > 1, "too few draws to judge"
+    pooled = np.add.reduceat(counts[order], cells), np.add.reduceat(expected, cells)
+    assert scipy.stats.chisquare(*pooled).pvalue > significance
+
+
+def kept_range(row):
+    """The fewest and the most tokens that may be kept."""
+    top_p, min_p = row.settings.top_p, row.settings.min_p
+    if top_p == 1 and min_p == 0:
+        return row.kept.size, row.kept.size
+    return tuple(
+        row.count_kept(1 if top_p == 1 else top_p * (1 + move), min_p * (1 - move))
+        for move in (-FILTER_ERROR, FILTER_ERROR)
+    )
+
+
+def checked_kept(row, count):
+    """The kept ids, given a back end's count of them."""
+    fewest, most = kept_range(row)
+    assert fewest <= count <= most, f"{count} tokens kept under {row.settings}"
+    if row.settings.keep_ties and row.settings.temperature and count < row.keepable:
+        assert row.values[row.ranking[count - 1]] > row.values[row.ranking[count]]
+    return row.ranking[:count]
+
+
+def count_from_dist(row, dist):
+    """The shortest kept prefix that explains `dist`, whose last entries may have underflowed."""
+    count = max(kept_range(row)[0], np.flatnonzero(dist[row.ranking])[-1] + 1)
+    if row.settings.keep_ties and row.settings.temperature:
+        return int(np.sum(row.values >= row.values[row.ranking[count - 1]]))
+    return count
+
+
+def assert_dist(row, kept, dist):
+    """Returns the exact logarithms."""
+    exact = row.log_probabilities(kept)
+    assert_probabilities(dist, np.exp(exact))
+    assert not np.delete(dist, kept).view(f"u{dist.itemsize}").any(), "a dropped token is not +0"
+    return exact
+
+
+def assert_scores(row, kept, exact, token, scores):
+    logprob, rank, _, top_ids, top_logprobs = scores
+    assert_log_probabilities(logprob, np.nan if token == -1 else exact[token])
+    assert rank == (0 if token == -1 else np.argmax(row.ranking == token) + 1)
+    top = kept[: top_ids.size]
+    padding = (0, top_ids.size - top.size)
+    np.testing.assert_array_equal(top_ids, np.pad(top, padding, constant_values=-1))
+    assert_log_probabilities(top_logprobs, np.pad(exact[top], padding, constant_values=-np.inf))
+
+
+def assert_bad_scores(scores):
+    logprob, rank, kept, top_ids, top_logprobs = scores
+    assert np.isnan(logprob)
+    assert (rank, kept) == (0, 0)
+    assert np.all(top_ids == -1)
+    assert np.all(np.isnan(top_logprobs))
+
+
+def check_filtering(backend, logits, *, top_n=3, scored=None, **arguments):
+    """Run `sample`, `masked_probs`, `logprobs` and `mask_logits`, as far as they take `arguments`.
+
+    Each must match the reference, with one kept set between them. `scored` are the tokens for
+    `logprobs`; by default the drawn ones. Returns the tokens and `dist`.
+    """
+    if "uniform" not in arguments:
+        arguments.setdefault("seed", 7)
+    filtering = {name: arguments[name] for name in arguments.keys() - DRAW_ARGUMENTS}
+    tokens, dist = backend.sample(logits, emit_dist=True, invalid_token=NO_TOKEN, **arguments)
+    assert (tokens.dtype, dist.dtype) == (np.int64, np.float32)
+    assert_same_bits(backend.sample(logits, invalid_token=NO_TOKEN, **arguments), tokens, "tokens")
+    assert_same_bits(backend.masked_probs(logits, **filtering), dist, "masked_probs and dist")
+
+    draws = np.arange(arguments["num_samples"]) if "num_samples" in arguments else np.array(0)
+    scores = masked = None
+    if "from_logits" not in arguments:
+        if scored is None:
+            scored = np.maximum(tokens[..., 0] if draws.ndim else tokens, -1)
+        scores = backend.logprobs(logits, scored, top_n=top_n, **filtering)
+    if filtering.keys() <= FILTERS_AND_ROWS:
+        masked = backend.mask_logits(logits, **filtering)
+
+    batch = Batch(logits, arguments)
+    assert (tokens.shape, dist.shape) == (batch.shape + draws.shape, (*batch.shape, batch.length))
+    for at, row in batch:
+        row_scores = scores and [field[at] for field in scores]
+        if row.fault:
+            assert np.all(tokens[at] == NO_TOKEN)
+            assert np.all(np.isnan(dist[at]))
+            assert masked is None or np.all(np.isnan(masked[at]))
+            if scores:
+                assert_bad_scores(row_scores)
+            continue
+        kept = checked_kept(row, scores.kept[at] if scores else count_from_dist(row, dist[at]))
+        exact = assert_dist(row, kept, dist[at])
+        assert_drawn(tokens[at], np.exp(exact), random_numbers(row.settings, draws))
+        assert np.all(dist[at][tokens[at]] > 0)
+        if scores:
+            assert_scores(row, kept, exact, scored[at], row_scores)
+        if masked is not None:
+            expected = np.full(batch.length, -np.inf, np.float32)
+            expected[kept] = batch.logits[at if batch.indices is None else batch.indices[at]][kept]
+            assert_same_bits(masked[at].astype(np.float32), expected, "mask_logits")
+    return tokens, dist
+
+
+def check_softmax(backend, x, **arguments):
+    """Run `softmax` and `log_softmax`; both must match the reference."""
+    settings = {name: value for name, value in arguments.items() if name != "out"}
+    exact = reference.log_softmax(x, **settings)
+    dtype = np.asarray(arguments.get("out", x)).dtype
+    dtype = dtype if dtype in (np.float16, ml_dtypes.bfloat16) else np.float32
+    probabilities, logs = backend.softmax(x, **arguments), backend.log_softmax(x, **arguments)
+    for result in (probabilities, logs):
+        assert (result.dtype, result.shape) == (dtype, exact.shape)
+    assert_probabilities(probabilities, np.exp(exact))
+    assert not probabilities[exact == -np.inf].any()
+    assert_log_probabilities(logs, exact)
+
+
+def position_dist(logits, settings):
+    """The float32 `dist` for one position of a draft, held to the reference."""
+    row = Row(logits, settings)
+    if row.fault:
+        return None
+    names = FILTERS_AND_ROWS - {"indices", "slots"}
+    edited = row.values.astype(np.float32)
+    dist = sampler.masked_probs(edited, **{name: getattr(settings, name) for name in names})
+    assert_dist(row, checked_kept(row, count_from_dist(row, dist)), dist)
+    return dist.astype(np.float64)
+
+
+def check_draft(backend, target, draft, q=None, **arguments):
+    """Run `verify_draft` and follow each of its decisions."""
+    arguments.setdefault("seed", 7)
+    tokens, count = backend.verify_draft(target, draft, q, invalid_token=NO_TOKEN, **arguments)
+    assert (tokens.dtype, count.dtype) == (np.int64, np.int64)
+    batch = Batch(target, arguments, row_axes=2)
+    assert (tokens.shape, count.shape) == (batch.logits.shape[:2], batch.shape)
+
+    for request in range(len(target)):
+        drafted = np.append(draft[request].astype(np.int64), -1)
+        for position, token in enumerate(drafted):
+            settings = _at_position(batch.settings((request,)), drafted, position)
+            p = position_dist(batch.logits[request, position], settings)
+            proposal = None if q is None or token == -1 else q[request, position].astype(np.float64)
+            result = tokens[request, position]
+            if p is None or not (proposal is None or np.all((proposal >= 0) & (proposal < np.inf))):
+                assert result == NO_TOKEN
+                break
+            if q is None:
+                assert_drawn(result, p, random_numbers(settings, 0))
+                if result != token:
+                    break
+            elif token != -1 and random_numbers(settings, 2**31) * proposal[token] < p[token]:
+                assert result == token
+            else:
+                residual = p if token == -1 else np.maximum(p - proposal, 0)
+                weights = residual if residual.any() else p
+                assert_drawn(result, weights, random_numbers(settings, 2**31 + 1))
+                break
+        assert count[request] == position + 1
+        assert np.all(tokens[request, position + 1 :] == -1)
+    return tokens, count

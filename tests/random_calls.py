@@ -1,0 +1,197 @@
+"""One random call, checked against the reference, from any `random.Random`."""
+
+import math
+
+import numpy as np
+from backends import assert_same_bits
+from inputs import FLOAT_TYPES, KINDS, LARGEST, LAST_U, ORDERS, bitmask, laid_out, rows
+from oracle import DRAW_ARGUMENTS, FILTERS_AND_ROWS, check_draft, check_filtering, check_softmax
+
+import sampler
+
+SPECIAL = [0.0, -0.0, 1e-45, -1e-45, 1e-38, 1, 88.7, -104, 65_504, 1e30, LARGEST, -LARGEST, -np.inf]
+BAD = [np.nan, np.inf]
+REALS = {
+    "temperature": [0, 1e-45, 1e-39, 1e-30, 1e-4, 0.3, 0.7, 1, 1, 2, 100, 1e30, LARGEST],
+    "top_p": [0, 1e-38, 0.1, 0.5, 0.8, 0.9, 0.95, 0.999, 1 - 2**-24, 1],
+    "min_p": [0, 1e-45, 1e-30, 1e-8, 1e-3, 0.05, 0.5, 1 - 2**-24, 1],
+    "sink": [*SPECIAL, 3, 20],
+    "repetition_penalty": [1e-30, 0.5, 1, 1.1, 1.3, 2, 1e30],
+    "frequency_penalty": [-2, 0, 1e-45, 0.1, 0.7, 1e38],
+    "presence_penalty": [-2, 0, 0.3, 100, LARGEST],
+    "uniform": [0, 2**-53, 0.25, 0.5, 0.123456789, 0.9, 0.999999, LAST_U],
+}
+
+
+class RandomCall:
+    """Choices come from `random`, which Hypothesis can shrink; bulk data comes from NumPy."""
+
+    def __init__(self, random, backend):
+        self.random, self.backend = random, backend
+        self.rng = np.random.default_rng(random.getrandbits(32))
+        longest = random.choice([8, 40, 40, 300, 300, 2500, 2500, 9000, 9000, 40_000])
+        self.length = random.randint(1, longest)
+
+    def sometimes(self, odds=2):
+        return self.random.randrange(odds) == odds - 1
+
+    def layout(self, array):
+        if not array.ndim or not self.sometimes():
+            return array
+        choice = self.random.choice
+        array = laid_out(
+            array,
+            shift=self.random.randrange(9),
+            step=choice([1, 1, 1, 2, 3, -1, -2]),
+            padding=choice([0, 1, 7]),
+            axes=self.rng.permutation(array.ndim) if self.sometimes(4) else None,
+            flip=self.sometimes(4),
+            byte_shift=self.sometimes(20),
+        )
+        return array
+
+    @np.errstate(over="ignore")
+    def values(self, shape, bad=True):
+        dtype = self.random.choice(FLOAT_TYPES)
+        kind = self.random.choice(list(KINDS))
+        values = rows(kind, self.rng, math.prod(shape), self.length, dtype)
+        for _ in range(self.random.choice([0, 0, 1, 3]) if values.size else 0):
+            special = self.random.choice(BAD if bad and self.sometimes(12) else SPECIAL)
+            values.flat[self.rng.integers(values.size, size=self.random.choice([1, 5]))] = special
+        return values.reshape(*shape, self.length)
+
+    def logits(self, shape):
+        logits = self.layout(self.values(shape))
+        if self.sometimes(10) and logits.size:
+            logits = np.broadcast_to(logits.take([0], self.rng.integers(logits.ndim)), logits.shape)
+        return logits
+
+    def setting(self, choices, shape, dtypes):
+        """A scalar, or an array that broadcasts to `shape`."""
+        if not self.sometimes():
+            return self.random.choice(choices)
+        shape = [1 if self.sometimes(5) else size for size in shape] + [1] * self.sometimes(6)
+        return self.layout(np.array(self.rng.choice(choices, shape), self.random.choice(dtypes)))
+
+    def reals(self, names, shape):
+        return {
+            name: self.setting(REALS[name], shape, ["f8"] if name == "uniform" else ["f4", "f8"])
+            for name in names
+            if self.sometimes()
+        }
+
+    def integers(self, choices, shape):
+        return self.setting(choices, shape, ["i4", "i8"])
+
+    def ids(self, shape):
+        ids = self.rng.integers(-1, min(self.length, self.random.choice([5, 10**6])), shape)
+        return self.layout(ids.astype(self.random.choice(["i4", "i8"])))
+
+    def filters(self, shape):
+        filters = self.reals(["temperature", "top_p", "min_p"], shape)
+        if self.sometimes():
+            counts = [0, -1, 1, 2, 50, self.length - 1, self.length, 2**31 - 1]
+            counts += self.rng.integers(1, self.length + 1, 4).tolist()
+            filters["top_k"] = self.integers(counts, shape)
+        return filters | {"order": self.random.choice(ORDERS), "keep_ties": self.sometimes()}
+
+    def edits(self, tables, mask_shape):
+        edits = {}
+        if self.sometimes(5):
+            edits["bias"] = self.layout(self.values(tables, bad=False))
+        elif self.sometimes():
+            shape = (*tables, self.random.choice([0, 1, 7, 300]))
+            bias = self.rng.choice([*SPECIAL, *self.rng.normal(0, 4, 200)], shape)
+            edits |= {"bias": self.layout(bias), "bias_ids": self.ids(shape)}
+        if self.sometimes():
+            size = self.random.choice([0, 1, 9, 200, 5000])
+            edits["history"] = self.ids((*tables, size))
+            edits |= self.reals([name for name in REALS if "penalty" in name], tables)
+            for name in ("history_length", "prompt_length"):
+                if self.sometimes():
+                    edits[name] = self.integers([0, size // 3, size // 2, size], tables)
+        if self.sometimes():
+            width = max(1, self.length + self.random.choice([0, 0, 0, -40, 70]))
+            allowed = self.rng.random((*mask_shape, width)) < self.random.choice([0.02, 0.5, 0.99])
+            edits["allowed"] = self.layout(bitmask(allowed))
+        return edits
+
+    def seeds(self, tables, shape):
+        per_row = self.layout(self.rng.integers(-(2**63), 2**63, tables, np.int64))
+        seed = np.asarray(per_row) if self.sometimes() else self.random.getrandbits(64)
+        return {"seed": seed, "offset": self.integers([0, 1, -1, 2**31 - 1], shape)}
+
+    def shape(self):
+        if self.length > 2500 or self.backend.size(False, True):
+            return self.random.choice([(), (1,), (2,), (3,), (1, 2)])
+        return self.random.choice([(), (1,), (2,), (3,), (5,), (0,), (2, 3), (2, 1, 2)])
+
+    def slots(self, shape):
+        """The argument, if any, and the shape of the tables."""
+        if len(shape) != 1 or not self.sometimes(3):
+            return {}, shape
+        return {"slots": self.layout(self.rng.integers(4, size=shape))}, (4,)
+
+    def check_output(self, function, logits, arguments):
+        """Any `out` gets the float32 result, rounded."""
+        in_place = self.sometimes(3) and "indices" not in arguments and logits.flags.writeable
+        wide = getattr(sampler, function)(logits.astype(np.float32), **arguments)
+        out = (
+            logits
+            if in_place
+            else self.layout(np.zeros(wide.shape, self.random.choice(FLOAT_TYPES)))
+        )
+        actual = self.backend.call(function, logits, out=out, **arguments)
+        with np.errstate(over="ignore"):
+            expected = wide.astype(out.dtype)
+        assert_same_bits(actual, np.where(np.isnan(wide) & np.isnan(actual), actual, expected))
+
+    def check_filtering(self):
+        shape = self.shape()
+        logits, arguments = self.logits(shape), {}
+        if len(shape) == 1 and len(logits) and self.sometimes(3):
+            shape = (self.random.randint(0, 3),)
+            arguments["indices"] = self.layout(self.rng.integers(len(logits), size=shape))
+        slots, tables = self.slots(shape)
+        arguments |= slots | self.filters(tables)
+        if self.sometimes(6):
+            logits = (
+                logits
+                if self.sometimes(10)
+                else self.layout(np.where(logits == -np.inf, 0, abs(logits)))
+            )
+            arguments |= {"from_logits": False, "temperature": self.integers([1, 1, 0], tables)}
+        elif self.sometimes(3):
+            arguments |= self.edits(tables, shape)
+        arguments |= self.reals(["uniform"], shape) or self.seeds(tables, shape)
+        if "uniform" not in arguments and self.sometimes(4):
+            arguments["num_samples"] = self.random.choice([1, 3, 600])
+
+        scored = np.asarray(self.ids(shape)) if self.sometimes() else None
+        top_n = self.random.choice([0, 1, 5, 70, 600, self.length + 1])
+        check_filtering(self.backend, logits, scored=scored, top_n=top_n, **arguments)
+        dense = {name: arguments[name] for name in arguments.keys() - DRAW_ARGUMENTS}
+        masks = dense.keys() <= FILTERS_AND_ROWS and self.sometimes()
+        self.check_output("mask_logits" if masks else "masked_probs", logits, dense)
+
+    def check_softmax(self):
+        shape = self.shape()
+        x, arguments = self.logits(shape), self.reals(["temperature", "sink"], shape)
+        check_softmax(self.backend, x, **arguments)
+        self.check_output(self.random.choice(["softmax", "log_softmax"]), x, arguments)
+
+    def check_draft(self):
+        count, width = self.random.randint(1, 2), self.random.randint(0, 3)
+        target = self.logits((count, width + 1))
+        drafter = target[:, :width] if self.sometimes() else self.values((count, width))
+        temperature = self.random.choice([0, 1, 2])
+        draft, q = sampler.sample(
+            drafter, temperature=temperature, seed=0, emit_dist=True, invalid_token=0
+        )
+        draft[self.rng.random(draft.shape) < 0.1] = -1
+        slots, tables = self.slots((count,))
+        arguments = slots | self.filters(tables) | self.seeds(tables, (count,))
+        if self.sometimes():
+            arguments |= self.edits(tables, (count, width + 1))
+        q = self.layout(q) if self.sometimes() else None
+        check_draft(self.backend, target, self.layout(draft), q, **arguments)
