@@ -116,6 +116,19 @@ void check_and_record(const Access &access, History *histories) {
     }
 }
 
+// Most accesses are reads of what several warps have read since the last barrier. Any write that
+// raced with another such read would have raced with those.
+bool adds_nothing(const Access &access, const History *histories) {
+    const Thread &thread = *running.thread;
+    return access.kind == READ &&
+           std::all_of(histories, histories + access.bytes, [&](const History &history) {
+               const Stamp &last = history.last[READ];
+               return last.scope == ONE_BLOCK && last.block == thread.block->index &&
+                      last.block_barriers == thread.block->barriers &&
+                      last.cluster_arrivals == thread.cluster_arrivals;
+           });
+}
+
 void check_peer(const Access &access, Block &owner) {
     const Thread &thread = *running.thread;
     if (thread.cluster_waits == 0) bad_access(access, "of a block that may not have started");
@@ -133,6 +146,7 @@ void check_shared(const Access &access) {
     if (&running.blocks[rank] != running.thread->block) check_peer(access, running.blocks[rank]);
     if (!settings.find_races) return;
     History *histories = &shared_histories[rank * grid.shared_bytes + offset];
+    if (adds_nothing(access, histories)) return;
     // One written byte is enough, because a struct is copied with its padding.
     auto is_written = [](const History &history) { return history.last[WRITE].scope != NOBODY; };
     if (access.kind != WRITE && std::none_of(histories, histories + access.bytes, is_written))
