@@ -11,9 +11,10 @@ import pytest
 
 # For benchmarks/ and examples/. Last, so that an installed `sampler` wins over its source.
 sys.path.append(str(Path(__file__).parents[1]))
-pytest.register_assert_rewrite("backends", "oracle")
+pytest.register_assert_rewrite("backends", "gpus", "oracle")
 
 import backends  # noqa: E402
+import gpus  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -29,9 +30,11 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
+    names = metafunc.config.getoption("backends") or backends.available()
     if "backend" in metafunc.fixturenames:
-        names = metafunc.config.getoption("backends") or backends.available()
         metafunc.parametrize("backend", names, indirect=True)
+    if "gpu" in metafunc.fixturenames:
+        metafunc.parametrize("gpu", [name for name in names if name in gpus.KINDS], indirect=True)
     if "campaign_seeds" in metafunc.fixturenames:
         start, count = map(metafunc.config.getoption, ("campaign_start", "campaign"))
         seeds = range(start, start + count)
@@ -42,6 +45,13 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture
 def backend(request):
     return backends.load(request.param)
+
+
+@pytest.fixture
+def gpu(request):
+    chosen = gpus.KINDS[request.param]()
+    yield chosen
+    chosen.synchronize()  # a fault is reported by the test that caused it
 
 
 @pytest.fixture

@@ -101,7 +101,7 @@ def test_a_faulty_kernel_fails_and_the_next_one_runs(name, message, order):
         ("A100", {}, "may have 0"),
     ],
 )
-def test_a_launch_that_cuda_would_refuse_is_refused(card, shape, message):
+def test_a_launch_that_the_card_would_refuse_is_refused(card, shape, message):
     with emulator.configured(card=card), pytest.raises(emulator.Fault, match=message):
         run("reverse", **shape)
 

@@ -1,0 +1,152 @@
+"""Every launch shape gives the CPU's bits, on every card and in every order of threads, and the
+common calls stay within their budgets of launches, reads and barriers."""
+
+import emulator
+import ml_dtypes
+import numpy as np
+import pytest
+
+import sampler
+from sampler._check import Call, example_calls
+
+DTYPES = {"forward": np.float32, "reverse": ml_dtypes.bfloat16, 5: np.float16}
+any_order = pytest.mark.parametrize("order", DTYPES)
+CLUSTERS = [("H100", blocks) for blocks in (1, 2, 4, 8, 16)]
+CLUSTERS += [("RTX 5090", 16), ("RTX 4090", 2), ("A100", 2), ("T4", 2)]
+LARGEST_CLUSTER = {"H100": 16, "RTX 5090": 8}
+
+
+def hard_calls(length, dtype):
+    """Rows and settings that overflow what a block keeps on chip."""
+    rng = np.random.default_rng(length)
+    flat = rng.standard_normal((1, length)).astype(dtype)
+    equal = np.zeros_like(flat)
+    rising = np.linspace(-9, 9, length).astype(dtype)[None]
+    banned = np.where(rng.random(length) < 0.001, flat, -np.inf).astype(dtype)
+    banned[0, -1] = 0
+    far_apart = (flat.astype(np.float32) * 1000).astype(dtype)
+    history = {"history": rng.integers(0, length, (1, 2 * length)), "presence_penalty": 0.5}
+    draws = {
+        "all equal": (equal, {"top_k": length - 2, "top_p": 0.7}),
+        "rising": (rising, {"top_k": 300, "top_p": 0.99, "order": "vllm", "min_p": 1e-4}),
+        "nearly all banned": (banned, {"top_k": 50, "emit_dist": True}),
+        "far apart": (far_apart, {"top_k": length // 2, "temperature": 900, "top_p": 0.5}),
+        "many draws": (flat, {"top_k": 3, "num_samples": 1100}),
+        "a long history": (flat, {"top_p": 0.3, "bias": rising[0], **history}),
+    }
+    for name, (logits, settings) in draws.items():
+        yield Call(name, "sample", (logits,), {"seed": 4, **settings})
+    yield Call("a list that overflows", "logprobs", (equal, [1]), {"top_n": 2100})
+    yield Call("a sink alone", "softmax", (equal - np.inf,), {"sink": 0.0})
+
+
+def assert_cpu_bits(gpu, calls):
+    for call in calls:
+        assert call.result_bytes(gpu.sampler, "cuda") == call.result_bytes(), call.name
+
+
+@any_order
+@pytest.mark.parametrize(("card", "blocks"), CLUSTERS)
+def test_every_cluster_size(gpu, card, blocks, order):
+    with gpu.configured(card=card, order=order, cluster_blocks=blocks, no_short_rows=True):
+        assert_cpu_bits(gpu, example_calls(1, 5003, DTYPES[order]))
+
+
+@any_order
+@pytest.mark.parametrize("blocks", [1, 4])
+def test_rows_that_overflow_the_chip(gpu, blocks, order):
+    with gpu.configured(order=order, cluster_blocks=blocks, no_short_rows=True):
+        assert_cpu_bits(gpu, hard_calls(20_011, DTYPES[order]))
+
+
+@pytest.mark.parametrize("card", emulator.CARDS)
+def test_the_launch_table_at_a_real_vocabulary(gpu, card):
+    with gpu.configured(card=card):
+        assert_cpu_bits(gpu, example_calls(1, 151_936, ml_dtypes.bfloat16))
+
+
+@any_order
+@pytest.mark.parametrize("blocks", [1, 2])
+def test_split_jobs_with_their_edits_in_global_memory(gpu, blocks, order):
+    choices = {"cluster_blocks": blocks, "rows_per_launch": 2, "edits_in_global": True}
+    with gpu.configured(order=order, **choices):
+        assert_cpu_bits(gpu, example_calls(3, 1001, DTYPES[order]))
+
+
+@any_order
+@pytest.mark.parametrize("length", [1, 16, 17, 64, 255, 512, 513, 2047, 4096, 8185, 8192, 8193])
+def test_every_team_size_for_short_rows(gpu, length, order, rng):
+    rows = 2 + 9000 // (length + 16)
+    scores = rng.normal(0, 3, (rows, length)).astype(DTYPES[order])
+    settings = {"sink": rng.normal(size=rows), "temperature": np.arange(rows) % 3}
+    with gpu.configured(order=order):
+        functions = ["softmax", "log_softmax"]
+        assert_cpu_bits(gpu, [Call(name, name, (scores,), settings) for name in functions])
+
+
+@any_order
+@pytest.mark.parametrize("blocks", [1, 4])
+@pytest.mark.parametrize("settings", [{}, {"top_k": 5}, {"top_p": 0.9, "num_samples": 70}], ids=str)
+def test_a_result_written_over_its_input(gpu, blocks, settings, order, rng):
+    logits = rng.standard_normal((1, 9001)).astype(DTYPES[order])
+    on_gpu = gpu.upload(logits)
+    with gpu.configured(order=order, cluster_blocks=blocks):
+        tokens, _ = gpu.sampler.sample(on_gpu, seed=3, out_dist=on_gpu, **settings)
+    expected, _ = sampler.sample(logits, seed=3, out_dist=logits, **settings)
+    assert np.array_equal(gpu.download(tokens), expected)
+    assert gpu.download(on_gpu).tobytes() == logits.tobytes()
+
+
+# ---- Counted in the emulator --------------------------------------------------------------------
+
+
+@pytest.mark.parametrize(("card", "blocks"), CLUSTERS)
+def test_a_chosen_cluster_size_is_launched_where_the_card_has_it(card, blocks):
+    with emulator.configured(card=card, cluster_blocks=blocks), emulator.counting() as counted:
+        emulator.load().sample(np.zeros((2, 10), np.float32), device="cuda")
+    assert counted.cluster_blocks == min(blocks, LARGEST_CLUSTER.get(card, 1))
+    assert counted.blocks == 2 * counted.cluster_blocks
+
+
+def model_rows(rng, rows, length, dtype):
+    """Logits that fall off like a language model's, with likely tokens bunched at low ids."""
+    ranks = np.argsort(np.argsort(np.arange(1, length + 1) * rng.lognormal(0, 2, (rows, length))))
+    slopes = np.linspace(1.2, 2.6, rows)[:, None]
+    return (20 - slopes * np.log(ranks + 1) + rng.normal(0, 0.1, ranks.shape)).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("blocks", [0, 1], ids=["split rows", "whole rows"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"temperature": 0},
+        {"min_p": 0.05},
+        {"top_k": 50},
+        {"top_k": 50, "top_p": 0.9, "order": "transformers"},
+        {"top_k": 50, "top_p": 0.9, "min_p": 0.01, "order": "vllm", "temperature": [0.7, 1.1]},
+    ],
+    ids=str,
+)
+def test_common_calls_take_one_launch_one_read_and_two_cluster_barriers(
+    settings, blocks, dtype, rng
+):
+    logits = model_rows(rng, 2, 128_256, dtype)
+    on_gpu = emulator.to_device(logits)
+    with emulator.configured(cluster_blocks=blocks), emulator.counting() as counted:
+        tokens = emulator.load().sample(on_gpu, seed=1, **settings)
+    assert np.array_equal(tokens.numpy(), sampler.sample(logits, seed=1, **settings))
+    assert (counted.launches, counted.copies, counted.waits) == (1, 0, 0)
+    assert counted.cluster_barriers <= 2
+    assert counted.bytes_read <= 1.1 * logits.nbytes
+    assert counted.bytes_read_16_at_a_time >= 0.99 * logits.nbytes
+
+
+@pytest.mark.parametrize("shape", [(64, 128), (4, 4096)])
+def test_softmax_of_short_rows_reads_once_and_writes_once(shape, rng):
+    scores = rng.standard_normal(shape).astype(np.float16)
+    on_gpu = emulator.to_device(scores)
+    with emulator.counting() as counted:
+        emulator.load().softmax(on_gpu)
+    assert counted.launches == 1
+    assert counted.bytes_read == counted.bytes_written == scores.nbytes
