@@ -129,7 +129,7 @@ static Boundary find_boundary(Row *row, const Measure *measure, Pile pile, uint6
             total -= upper + tied;
             highest_key = key_of(pivot);
         }
-        poor_pivots += pile.count > before - before / 8;
+        poor_pivots += pile.count >= before - before / 8;
     }
     return (Boundary){row->max, 1, 0}; // the row changed under us
 }
