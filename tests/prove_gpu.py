@@ -57,7 +57,8 @@ def plan(rehearse, folder):
     backend = "emulated" if rehearse else "cuda"
     pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--maxfail=20"]
     pytest += [f"--backends={backend}", "-k", backend, *(["--collect-only", "-q"] * rehearse)]
-    others = [TESTS, *(f"--ignore={TESTS / file}" for file in OWN_PROCESS.values())]
+    left_out = [*OWN_PROCESS.values(), "test_peers.py"]  # that one downloads a tokenizer
+    others = [TESTS, *(f"--ignore={TESTS / file}" for file in left_out)]
 
     def sanitized(tool):
         # Asking a card for a cluster size that it lacks is an API error, and expected.
