@@ -13,6 +13,7 @@ from ._core import (
     softmax,
     verify_draft,
 )
+from ._plot import plot
 from ._results import Logprobs, Verified
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "logprobs",
     "mask_logits",
     "masked_probs",
+    "plot",
     "sample",
     "set_num_threads",
     "softmax",
