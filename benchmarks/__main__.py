@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from . import cpu, inputs, overheads
-from .cells import AXES, Cell, default_grid, full_grid
+from . import adapters, cpu, engines, inputs, overheads
+from .cells import AXES, Cell, default_grid, full_grid, gpu_grid
 from .peers import Prepare, best_numpy, llama_cpp, pytorch
 from .results import Run, describe_machine
 
@@ -25,7 +25,7 @@ def select(cells: Iterable[Cell], options: argparse.Namespace) -> list[Cell]:
 def cpu_peers() -> dict[str, Prepare]:
     from .peers import warpers  # transformers takes seconds to import
 
-    peers = {
+    peers: dict[str, Prepare] = {
         "NumPy": best_numpy.prepare,
         "transformers": warpers.prepare,
         "PyTorch": pytorch.prepare,
@@ -43,14 +43,34 @@ def run_cpu(options: argparse.Namespace) -> None:
     peers = {} if options.no_peers else cpu_peers()
     run = Run(describe_machine("numpy", *(() if options.no_peers else ("torch", "transformers"))))
     run.results = cpu.Benchmark(peers, options.seconds).run(cells)
-    if not options.no_peers and not any(getattr(options, axis) for axis in AXES):
+    whole = not options.no_peers and not any(getattr(options, axis) for axis in AXES)
+    if whole:
         run.figures = overheads.measure()
-    run.show()
-    run.save(options.json)
+    print(run.text())
+    run.save(options.json or OUTPUT / ("cpu.json" if whole else "cpu-part.json"))
 
 
 def run_overheads(_: argparse.Namespace) -> None:
-    Run(describe_machine("numpy", "torch"), figures=overheads.measure()).show()
+    print(Run(describe_machine("numpy", "torch"), figures=overheads.measure()).text())
+
+
+def run_gpu(options: argparse.Namespace) -> None:
+    from .gpu import run
+
+    sys.exit(run.main(select(gpu_grid(), options), options.json, options.minutes, options.rehearse))
+
+
+def run_adapter(options: argparse.Namespace) -> None:
+    engines.prepare_environment()
+    run = adapters.measure(options.framework)
+    print(run.text())
+    run.save(OUTPUT / f"{options.framework}.json")
+
+
+def write_report(options: argparse.Namespace) -> None:
+    from . import report
+
+    report.write(options.folder, options.page)
 
 
 def fetch_inputs(options: argparse.Namespace) -> None:
@@ -63,17 +83,34 @@ def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     commands = top.add_subparsers(required=True)
 
-    command = commands.add_parser("cpu", help="time a grid of cells on one CPU thread")
-    command.set_defaults(action=run_cpu)
+    filters = argparse.ArgumentParser(add_help=False)
     for axis in AXES:
-        command.add_argument(f"--{axis}", nargs="+", help="only these (* is a wildcard)")
+        filters.add_argument(f"--{axis}", nargs="+", help="only these (* is a wildcard)")
+
+    command = commands.add_parser("cpu", parents=[filters], help="time cells on one CPU thread")
+    command.set_defaults(action=run_cpu)
     command.add_argument("--full", action="store_true", help="the wide grid")
     command.add_argument("--no-peers", action="store_true", help="only sampler and the floors")
     command.add_argument("--seconds", type=float, default=0.02, help="spent on each time")
-    command.add_argument("--json", type=Path, default=OUTPUT / "cpu.json")
+    command.add_argument("--json", type=Path, help=f"by default in {OUTPUT}")
 
     command = commands.add_parser("overheads", help="call cost, two threads and scratch memory")
     command.set_defaults(action=run_overheads)
+
+    command = commands.add_parser("gpu", parents=[filters], help="time kernels and sweep launches")
+    command.set_defaults(action=run_gpu)
+    command.add_argument("--minutes", type=float, default=3, help="start nothing new after this")
+    command.add_argument("--rehearse", action="store_true", help="with no GPU, and no times")
+    command.add_argument("--json", type=Path, default=OUTPUT / "gpu.json")
+
+    command = commands.add_parser("adapter", help="time an adapter beside its framework's sampler")
+    command.set_defaults(action=run_adapter)
+    command.add_argument("framework", choices=adapters.FRAMEWORKS)
+
+    command = commands.add_parser("report", help="put the saved figures into the docs")
+    command.set_defaults(action=write_report)
+    command.add_argument("--folder", type=Path, default=OUTPUT, help="where the JSON files are")
+    command.add_argument("--page", type=Path, default=Path("docs/benchmarks.md"))
 
     command = commands.add_parser("inputs", help="run the models and cache their logits")
     command.set_defaults(action=fetch_inputs)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -145,3 +146,29 @@ def full_grid() -> Iterator[Cell]:
         dtype=both,
         setting=MAIN,
     )
+
+
+def gpu_grid() -> Iterator[Cell]:
+    """The most telling cells first, since peers that compile stop when time is up."""
+    both = ("bfloat16", "float32")
+    tabled = ("k50-p0.9", "k50-p0.9-joint", "p0.95")
+    yield from cross(setting=tabled, dtype=both, batch=(1, 8, 32, 64, 128))
+    half = partial(cross, dtype="bfloat16")
+    yield from half(batch=(1, 32, 1024), setting=(*MAIN, "mixed"))
+    yield from half(input=("gpt2", "flat"), batch=(1, 32), setting=MAIN)
+    yield from half(function=DENSE, batch=(1, 32, 256), setting=("k50-p0.9", "p0.95"))
+    yield from cross(function=SOFTMAXES, batch=(1, 32, 256), dtype=both)
+    yield from attention_rows((16, 128, 1024, 4096), 1 << 25, dtype="bfloat16")
+    yield from half(vocabulary=VOCABULARIES, batch=(1, 128), setting="k50-p0.9")
+    yield from half(function=("edits", "step", *VERIFIERS), batch=32, setting=("k50-p0.9", "t0.8"))
+    yield from half(input=HOSTILE, batch=32, setting=("k50-p0.9", "k1000", "p0.95"))
+
+
+def sweep_grid() -> Iterator[Cell]:
+    axes = {
+        "vocabulary": (32_000, 128_256),
+        "dtype": ("bfloat16", "float32"),
+        "batch": (1, 4, 8, 16, 32, 64, 128, 512),
+    }
+    yield from cross(setting=("k50-p0.9", "p0.95"), **axes)
+    yield from cross(function="softmax", **axes)

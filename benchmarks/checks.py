@@ -13,6 +13,7 @@ import torch
 
 from sampler import reference
 
+from . import inputs
 from .calls import DRAFT, arguments, bind
 from .cells import MIXED, VERIFIERS, Cell
 from .inputs import Array
@@ -48,9 +49,11 @@ def same_distribution(got: Any, want: Array) -> bool:
     return bool(np.abs(first_rows(got, len(want)) - want).sum(-1).max() < 2 * TOLERANCE)
 
 
-def all_kept(tokens: Any, dist: Array) -> bool:
+def all_kept(tokens: Any, dist: Array, logits: Array) -> bool:
+    """Each token is kept, or ties with one that is."""
     ids = first_rows(tokens, len(dist)).astype(np.int64)
-    return bool((ids >= 0).all() and (dist[np.arange(len(dist)), ids] > 0).all())
+    rows = zip(ids, dist, logits, strict=True)
+    return all(token >= 0 and row[token] in row[probs > 0] for token, probs, row in rows)
 
 
 def same_top_logprobs(got: Any, want: Any) -> bool:
@@ -61,11 +64,12 @@ def same_top_logprobs(got: Any, want: Any) -> bool:
 def is_right(cell: Cell, got: Any) -> bool:
     part = checked_part(cell)
     want = reference_result(part)
+    logits = inputs.logits(part.input, part.vocabulary, part.batch, part.dtype)
     match cell.function:
         case "sample" | "edits":
-            return all_kept(got, want)
+            return all_kept(got, want, logits)
         case "emit_dist":
-            return all_kept(got[0], want) and same_distribution(got[1], want)
+            return all_kept(got[0], want, logits) and same_distribution(got[1], want)
         case "masked_probs" | "softmax":
             return same_distribution(got, first_rows(want, part.batch))
         case "log_softmax":
@@ -78,7 +82,7 @@ def is_right(cell: Cell, got: Any) -> bool:
             return same_top_logprobs(got, want)
         case "step":
             raw = reference_result(replace(part, function="logprobs", setting="plain"))
-            return all_kept(got[0], want) and same_top_logprobs(got[1], raw)
+            return all_kept(got[0], want, logits) and same_top_logprobs(got[1], raw)
         case _:
             return bool((first_rows(got.tokens, 1) == want.tokens).all())
 

@@ -11,18 +11,18 @@ import torch
 import sampler
 
 from . import inputs
-from .calls import DRAFT, Arguments, Call, arguments, bind, through_interface
-from .cells import DENSE, FILTERS, MAIN, MIXED, SOFTMAXES, VERIFIERS, Cell
+from .calls import Arguments, Call, arguments, bind, through_interface
+from .cells import DENSE, MIXED, SOFTMAXES, VERIFIERS, Cell
 from .checks import check, peer_checks
 from .peers import Prepare
 from .results import Result
+from .targets import LONG_ROW, judge_cpu
 from .timing import median_microseconds
 
 # A row's cost depends on what it holds, so batch 1 is timed on several rows, each by itself.
 SINGLE_ROWS = 5
 # Peers gain nothing from a larger batch of long rows, so they get this many and are scaled up.
 PEER_ROWS = len(MIXED)
-LONG_ROW = 32_000
 
 
 def variants(cell: Cell) -> list[Arguments]:
@@ -85,52 +85,10 @@ class Benchmark:
         """One `np.argmax` over the cell's rows as float32."""
         return self.floor(Cell(input=cell.input, vocabulary=cell.vocabulary, batch=cell.batch))
 
-    def judge_against_reads(self, result: Result) -> None:
-        cell = result.cell
-        if cell.setting == "mixed" or cell.vocabulary < LONG_ROW or cell.interface == "strided":
-            return
-        temperature, top_k, top_p, min_p, order = FILTERS[cell.setting]
-        model = cell.input in inputs.MODEL_LIKE
-        whole_sum = top_p < 1 and (order == "joint" or not top_k)
-        reads = 0.0
-        if temperature == 0 or min_p or (0 < top_k <= 64 and not whole_sum):
-            reads = 1.3 if model else 0
-        elif sampler.info()["cpu_isa"] == "avx512":
-            if whole_sum and not top_k:
-                reads = 5 if model and temperature <= 1 else 20
-            elif whole_sum or not top_k:
-                reads = 4
-        if reads:
-            result.require_ratio(f"{reads:g} reads", reads * self.read(cell))
-
-    def judge(self, result: Result) -> None:
-        cell = result.cell
-        plain = replace(cell, function="sample")
-        if cell.input in inputs.HOSTILE:
-            slowest = max(self.ours(replace(cell, input="flat", setting=each)) for each in MAIN)
-            result.require_ratio("3x the slowest flat row", 3 * slowest)
-        elif cell.function == "sample":
-            result.require_speedup(5)
-            result.require_speedup(10, "llama.cpp")
-            self.judge_against_reads(result)
-        elif cell.function in DENSE:
-            result.require_speedup(4)
-        elif cell.function in SOFTMAXES:
-            result.require_speedup(2 if cell.vocabulary >= LONG_ROW else 1, "PyTorch")
-        elif cell.function == "edits":
-            result.require_ratio("2x the plain call's time", 2 * self.ours(plain))
-        elif cell.function == "step":
-            result.require_speedup(5, "PyTorch")
-        elif cell.function in VERIFIERS:
-            limit = 1.5 * self.ours(plain)
-            if cell.function == "verify_draft_probs":
-                limit += self.read(replace(cell, batch=cell.batch // (DRAFT + 1) * DRAFT))
-            result.require_ratio("1.5x sample's time and the draft's read", limit)
-
     def measure(self, cell: Cell) -> Result:
         floor = self.floor(replace(cell, setting="plain", interface="numpy"))
         result = Result(cell, self.ours(cell), floor, self.time_peers(cell))
-        self.judge(result)
+        judge_cpu(result, self.ours, self.read)
         return result
 
     def run(self, cells: Sequence[Cell]) -> list[Result]:

@@ -24,6 +24,7 @@ class Result:
     floor: float
     peers: dict[str, float] = field(default_factory=dict)
     limits: dict[str, float] = field(default_factory=dict)
+    alongside: dict[str, float] = field(default_factory=dict)
 
     def require_speedup(self, factor: float, peer: str | None = None) -> None:
         """Adds the target of `factor` times a peer (or the fastest), if it was timed."""
@@ -41,11 +42,14 @@ class Result:
         return max((self.time / limit for limit in self.limits.values()), default=0)
 
     @property
+    def tightest(self) -> str:
+        return min(self.limits, key=self.limits.__getitem__)
+
+    @property
     def verdict(self) -> str:
         if not self.limits:
             return "no target"
-        tightest = min(self.limits, key=self.limits.__getitem__)
-        return f"{'MISSES' if self.gap > 1 else 'holds'} {tightest}"
+        return f"{'MISSES' if self.gap > 1 else 'holds'}: {self.tightest}"
 
 
 @dataclass
@@ -72,6 +76,7 @@ class Run:
     machine: dict[str, str]
     results: list[Result] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def save(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -81,21 +86,23 @@ class Run:
     def load(cls, path: Path) -> "Run":
         saved = json.loads(path.read_text())
         results = [Result(**each | {"cell": Cell(**each["cell"])}) for each in saved["results"]]
-        return cls(saved["machine"], results, [Figure(**each) for each in saved["figures"]])
+        figures = [Figure(**each) for each in saved["figures"]]
+        return cls(saved["machine"], results, figures, saved["notes"])
 
-    def show(self) -> None:
-        print(", ".join(f"{name} {value}" for name, value in self.machine.items()))
+    def text(self) -> str:
+        lines = [", ".join(f"{name} {value}" for name, value in self.machine.items())]
         if self.results:
-            print_columns(
+            lines += columns(
                 [(*AXES, "us", "floor", "peer us", "fastest peer", "gap", "tightest target")]
                 + [result_columns(r) for r in sorted(self.results, key=lambda r: -r.gap)]
             )
             judged = [result.gap <= 1 for result in self.results if result.limits]
-            print(f"{sum(judged)} of {len(judged)} cells with a target meet all of theirs")
-        print_columns(
+            lines.append(f"{sum(judged)} of {len(judged)} cells with a target meet all of theirs")
+        lines += columns(
             (f.name, f"{number(f.value)} {f.unit}", "holds" if f.holds else "MISSES", f.target)
             for f in sorted(self.figures, key=lambda figure: figure.holds)
         )
+        return "\n".join(lines + self.notes)
 
 
 def number(value: float) -> str:
@@ -110,11 +117,10 @@ def result_columns(result: Result) -> tuple[Any, ...]:
     return (*astuple(result.cell), *times, *rival, f"{result.gap:.2f}", result.verdict)
 
 
-def print_columns(rows: Iterable[tuple[Any, ...]]) -> None:
+def columns(rows: Iterable[tuple[Any, ...]]) -> list[str]:
     table = [[str(value) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
-        print(" ".join(map(str.ljust, row, widths)).rstrip())
+    return [" ".join(map(str.ljust, row, widths)).rstrip() for row in table]
 
 
 def describe_machine(*packages: str) -> dict[str, str]:

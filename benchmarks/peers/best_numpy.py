@@ -26,7 +26,7 @@ def top_k_ids(row: Array, k: int) -> Array:
         maxima = row[: row.size // columns * columns].reshape(-1, columns).max(0)
         ids = (row >= np.partition(maxima, -k)[-k]).nonzero()[0]
         return np.asarray(ids[row[ids].argpartition(-k)[-k:]])
-    return (row >= np.partition(row, -k)[-k]).nonzero()[0]
+    return np.flatnonzero(row >= np.partition(row, -k)[-k])
 
 
 def nucleus(weights: Array, needed: float) -> Array:
@@ -71,7 +71,7 @@ def keep(row: Array, filters: Filters) -> tuple[Array | slice, Array]:
     """The kept ids and their weights, for the combinations of filters that the grids have."""
     temperature, top_k, top_p, min_p, order = filters
     if temperature == 0:
-        return row.argmax(keepdims=True), np.ones(1, np.float32)
+        return row.argmax(0, keepdims=True), np.ones(1, np.float32)
     ids: Array | slice = slice(None)
     if 0 < top_k < row.size:
         ids = top_k_ids(row, top_k)
