@@ -82,3 +82,10 @@ def test_token_outputs(backend, rng, dtype, shape, num_samples):
     out = laid_out(np.zeros(shape, dtype), step=-2, shift=1)
     expected = sampler.sample(logits, seed=1, num_samples=num_samples).astype(dtype).reshape(shape)
     assert_same_bits(backend.sample(logits, seed=1, num_samples=num_samples, out=out), expected)
+
+
+@pytest.mark.parametrize("filters", [{"temperature": 0}, {"top_k": 1}, {"top_k": 2}, {"min_p": 1}])
+@pytest.mark.parametrize("length", [2, 41, 5000])
+def test_mask_logits_keeps_the_sign_of_zero(backend, length, filters):
+    logits = np.float32([[0.0] + [-0.0] * (length - 1), [-0.0] + [0.0] * (length - 1)])
+    assert_same_bits(backend.mask_logits(logits, **filters)[:, 0], logits[:, 0])
