@@ -11,6 +11,7 @@ import sampler
 
 
 class Emulated:
+    name = "emulated"
     Stream = emulator.Stream
     Graph = emulator.Graph
     on_device = staticmethod(emulator.runtime.on_device)
@@ -51,6 +52,7 @@ class Emulated:
 
 
 class Cuda:
+    name = "cuda"
     sampler = sampler
 
     def __init__(self):
@@ -117,4 +119,4 @@ class Cuda:
             sampler._core._set_launch_override()
 
 
-KINDS = {"emulated": Emulated, "cuda": Cuda}
+KINDS = {kind.name: kind for kind in (Emulated, Cuda)}

@@ -1,10 +1,14 @@
 """Every launch shape gives the CPU's bits, on every card and in every order of threads, and the
 common calls stay within their budgets of launches, reads and barriers."""
 
+from random import Random
+
+import backends
 import emulator
 import ml_dtypes
 import numpy as np
 import pytest
+from test_random_calls import CHECKS, RandomCall
 
 import sampler
 from sampler._check import Call, example_calls
@@ -95,6 +99,23 @@ def test_a_result_written_over_its_input(gpu, blocks, settings, order, rng):
     expected, _ = sampler.sample(logits, seed=3, out_dist=logits, **settings)
     assert np.array_equal(gpu.download(tokens), expected)
     assert gpu.download(on_gpu).tobytes() == logits.tobytes()
+
+
+def test_random_calls_on_random_launch_shapes(gpu, campaign_seeds):
+    for seed in campaign_seeds:
+        random = Random(f"launch {seed}")
+        choices = {
+            "cluster_blocks": random.choice([1, 2, 2, 4, 8, 16]),
+            "rows_per_launch": random.randrange(4),
+            "no_short_rows": random.random() < 0.5,
+            "edits_in_global": random.random() < 0.5,
+        }
+        try:
+            with gpu.configured(order=random.choice(["forward", "reverse", seed]), **choices):
+                random.choice(CHECKS)(RandomCall(random, backends.load(gpu.name)))
+        except Exception as error:
+            error.add_note(f"Repeat with --campaign 1 --campaign-start {seed}")
+            raise
 
 
 # ---- Counted in the emulator --------------------------------------------------------------------
