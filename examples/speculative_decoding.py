@@ -28,7 +28,7 @@ class Model:
         if (stale := self.cache.get_seq_length() - (len(text) - count)) > 0:
             self.cache.crop(-stale)
         unseen = torch.tensor([text[self.cache.get_seq_length() :]])
-        return self.network(unseen, past_key_values=self.cache, logits_to_keep=count).logits
+        return self.network(unseen, cache=self.cache, logits_to_keep=count).logits
 
 
 def speculate(
