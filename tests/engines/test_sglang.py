@@ -114,7 +114,18 @@ print(chosen.sampling_backend, *sampler._CUSTOM_SAMPLER_FACTORIES)
 
 
 GENERATE = """
-import json, sys, sglang
+import json, os, sys
+import sampler, sglang
+
+# Counts our calls in SGLang's scheduler process, which imports this script again.
+def counted(*given, sample=sampler.sample, **rest):
+    with open("calls", "a") as calls:
+        calls.write(".")
+    return sample(*given, **rest)
+
+sampler.sample = counted
+os.environ["SAMPLER_SGLANG"] = "1"
+
 if __name__ == "__main__":
     engine = sglang.Engine(
         model_path=sys.argv[1], device="cpu", dtype="float32", attention_backend="torch_native",
@@ -129,20 +140,11 @@ if __name__ == "__main__":
 """
 
 
-def test_real_generation_with_gpt2(python, tmp_path, monkeypatch):
+def test_real_generation_with_gpt2(python, tmp_path):
     model = snapshot_download(
         "openai-community/gpt2", allow_patterns=["*.json", "*.txt", "model.*"]
     )
-    # Counts our calls in SGLang's scheduler process, which imports this script again.
-    counter = (
-        "import sampler\n"
-        "def counted(*given, sample=sampler.sample, **rest):\n"
-        "    with open('calls', 'a') as calls: calls.write('.')\n"
-        "    return sample(*given, **rest)\n"
-        "sampler.sample = counted\n"
-    )
-    (tmp_path / "generate.py").write_text(counter + GENERATE)
-    monkeypatch.setenv("SAMPLER_SGLANG", "1")
+    (tmp_path / "generate.py").write_text(GENERATE)
     printed = python("generate.py", model).rpartition("results ")[2]
     greedy, drawn = json.loads(printed.splitlines()[0])
     assert len((tmp_path / "calls").read_text()) >= 6

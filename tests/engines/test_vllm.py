@@ -107,10 +107,11 @@ def test_a_seeded_request_ignores_its_neighbours_and_dtype(make_batch):
 
 def test_a_slot_forgets_its_last_requests_edits(make_batch, calls):
     batch, logits = make_batch(EDITED[1:2]), logits_for([{}])
-    assert tokens_of(batch.run(logits))[0] not in engines.PROMPT
+    favourite = engines.PROMPT[0]
+    logits[0, favourite] = 20
+    assert tokens_of(batch.run(logits)) != [favourite]
     batch.put(0, {"temperature": 0})
-    assert tokens_of(batch.run(logits)) == [logits.argmax()]
-    assert logits.argmax() in engines.PROMPT
+    assert tokens_of(batch.run(logits)) == [favourite]
     assert calls[1] is logits
 
 
@@ -123,17 +124,18 @@ def test_bias_and_allowed_ids_still_apply(load_plugins):
     ]
 
 
-def test_on_a_cpu_platform_the_samplers_still_get_vllms_cpu_helpers(python, monkeypatch):
-    monkeypatch.setenv("SAMPLER_VLLM", "1")
-    monkeypatch.setenv("VLLM_TARGET_DEVICE", "cpu")
+def test_on_a_cpu_platform_the_samplers_still_get_vllms_cpu_helpers(python):
     code = """
+import os
+os.environ.update(SAMPLER_VLLM="1", VLLM_TARGET_DEVICE="cpu")
 from vllm.plugins import load_general_plugins
 load_general_plugins()
 from vllm.v1.worker.cpu import shm
-from vllm.v1.worker.gpu.sample import penalties
+from vllm.v1.worker.gpu.sample import penalties, sampler
+print(hasattr(sampler.Sampler.__init__, "__wrapped__"))
 print(penalties.async_tensor_h2d is shm.async_tensor_h2d)
 """
-    assert python("-c", code).split()[-1] == "True"
+    assert python("-c", code).split()[-2:] == ["True", "True"]
 
 
 @pytest.mark.parametrize("mode", ["raw_logprobs", "processed_logprobs", "processed_logits"])
