@@ -82,7 +82,7 @@ def plan(rehearse, folder):
         *(Step(name, 40, [*pytest, TESTS / file]) for name, file in OWN_PROCESS.items()),
         Step("functions", 120, [*pytest, "-n", "auto", "--maxprocesses=6", *others]),
         *map(sanitized, ["memcheck", "racecheck", "synccheck"]),
-        Step("benchmark", 150, benchmark + ["--rehearse"] * rehearse),
+        Step("benchmark", 150, benchmark + ["--rehearse", "--batch=1"] * rehearse),
     ]
 
 

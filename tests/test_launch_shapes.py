@@ -101,6 +101,16 @@ def test_a_result_written_over_its_input(gpu, blocks, settings, order, rng):
     assert gpu.download(on_gpu).tobytes() == logits.tobytes()
 
 
+@any_order
+def test_a_bad_short_row_written_over_its_input(gpu, order, rng):
+    scores = rng.standard_normal((3, 201)).astype(DTYPES[order])
+    scores[1, 7], scores[2] = np.nan, -np.inf
+    on_gpu = gpu.upload(scores)
+    with gpu.configured(order=order):
+        gpu.sampler.softmax(on_gpu, sink=0.0, out=on_gpu)
+    assert gpu.download(on_gpu).tobytes() == sampler.softmax(scores, sink=0.0).tobytes()
+
+
 def test_random_calls_on_random_launch_shapes(gpu, campaign_seeds):
     for seed in campaign_seeds:
         random = Random(f"launch {seed}")

@@ -94,7 +94,10 @@ void short_softmax_kernel(KERNEL_PARAMETER Launch launch) {
 
     if (!has_row) return;
     if (!(fabsf(max) <= FLT_MAX)) {
-        fill_dense(dense, softmax_fill(job, max, sink), member, team);
+        // Only what this thread read: the result may be the input, and shuffles order no memory.
+        const float fill = softmax_fill(job, max, sink);
+        NO_UNROLL
+        for (int i = 0; i < SIZE; i++) fill_dense(dense, fill, first_id + i, team * SIZE);
         return;
     }
     const Output output = softmax_output(job->function, weights, greedy ? UNIT_WEIGHT : reduced,

@@ -161,8 +161,9 @@ DEVICE void store_vector(const Strip *dense, int id, Vector<DTYPE> values) {
 }
 
 // For rows with no distribution, which are rare.
-DEVICE_CALL void fill_dense(Strip dense, float fill, int worker, int workers) {
-    for (int id = worker; id < dense.length; id += workers) strip_set_float(&dense, id, fill);
+DEVICE_CALL void fill_dense(Strip dense, float fill, int first_id, int stride) {
+    for (int id = first_id; id < dense.length; id += stride)
+        if (id >= 0) strip_set_float(&dense, id, fill);
 }
 
 #endif
