@@ -44,8 +44,7 @@ static cudaError_t create(int device, size_t capacity, PinnedBuffer **created) {
 
 cudaError_t take_pinned(int device, size_t bytes, PinnedBuffer **buffer) {
     size_t capacity = SMALLEST_CAPACITY;
-    while (capacity < bytes)
-        capacity *= 2;
+    while (capacity < bytes) capacity *= 2;
     *buffer = take_idle(device, capacity);
     return *buffer ? cudaSuccess : create(device, capacity, buffer);
 }
