@@ -125,3 +125,10 @@ def test_settings_round_to_float32(backend):
     assert backend.logprobs(logits, 0, top_p=1 - 1e-9).kept == 3
     assert backend.logprobs(logits, 0, min_p=1e-60).kept == 3
     assert backend.logprobs(logits, 0, temperature=1e-60).kept == 1
+
+
+def test_ties_that_overflow_the_shortlist_and_fall_short_of_top_p(backend):
+    logits = np.full((1, 12_000), -1.0, np.float32)
+    logits[:, ::4] = 0
+    dist = backend.masked_probs(logits * 1024 + 2**20, temperature=1024, min_p=1, top_p=0.9)
+    np.testing.assert_array_equal(dist > 0, logits == 0)

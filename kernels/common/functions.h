@@ -104,14 +104,14 @@ SHARED void draw_tokens(Row *row, const Job *job, const Task *task, Kept kept) {
 SHARED Output finish_good_row(Row *row, const Job *job, const Task *task, float max, Rank cut) {
     if (job->function == FUNCTION_MASK_LOGITS) return output_constant(OUTPUT_LOGITS, -INFINITY);
     const float temperature = task->settings[ARG_TEMPERATURE].real;
-    const bool draws = job_has(job, OUT_TOKENS);
+
     Kept kept = {measure_weights(job, max, weighing_temperature(temperature)), cut, {0, 0.0F}};
-    kept.sum.total = row_total(row, kept.weights, cut, draws);
+    kept.sum.total = row_total(row, kept.weights, cut, true);
     if (is_softmax(job))
         return softmax_output(job->function, kept.weights, kept.sum.total, max, temperature,
                               task->settings[ARG_SINK].real);
     if (job->function == FUNCTION_LOGPROBS) score_token(row, task, &kept);
-    if (draws) draw_tokens(row, job, task, kept);
+    if (job_has(job, OUT_TOKENS)) draw_tokens(row, job, task, kept);
     return output_probs(kept.weights, kept.sum);
 }
 

@@ -87,6 +87,13 @@ SHARED Floats output_of(const Output *output, int kind, Floats values) {
     }
 }
 
+// For softmax, where weights were kept from the total: `values` are those for OUTPUT_PROBS, and
+// logits for OUTPUT_LOGPROBS.
+SHARED Floats finish_output(const Output *output, int kind, Floats values) {
+    if (kind == OUTPUT_PROBS) return probability_of(output, values);
+    return output_of(output, OUTPUT_LOGPROBS, values);
+}
+
 SHARED float output_value(const Output *output, float value) {
     return first_lane(output_of(output, output->kind, splat(value)));
 }

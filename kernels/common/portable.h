@@ -18,7 +18,9 @@
 // Only kernels are C++, and a GPU faults on a misaligned access, so its emulator must see one.
 #ifdef __cplusplus
 #define ANY_ALIGNMENT
+#define IS_KNOWN(expression) false
 #else
+#define IS_KNOWN(expression) __builtin_constant_p(expression)
 #define ANY_ALIGNMENT __attribute__((aligned(1), may_alias))
 #endif
 

@@ -12,8 +12,9 @@
 // before all the others.
 SHARED float row_max(Row *row);
 
-// Reduce. The measure of the tokens that the cut keeps. `for_draw` says that row_draw may follow.
-SHARED uint64_t row_total(Row *row, Measure measure, Rank cut, bool for_draw);
+// Reduce. The measure of the tokens that the cut keeps. `is_kept_set` says that row_draw and
+// row_write may follow for this measure and cut.
+SHARED uint64_t row_total(Row *row, Measure measure, Rank cut, bool is_kept_set);
 
 // Reduce. Whether every draft probability is finite and at least 0.
 SHARED bool row_draft_is_sound(Row *row);

@@ -97,6 +97,8 @@ SHARED Floats exp2_of_product(Floats gap, Floats scale) {
 }
 
 SHARED Floats logit_gap(const Measure *measure, Floats logits) {
+    if (IS_KNOWN(measure->prescale == 1.0F) && measure->prescale == 1.0F)
+        return logits + splat(measure->shift);
     return fused(logits, splat(measure->prescale), splat(measure->shift));
 }
 

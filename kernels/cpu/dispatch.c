@@ -95,7 +95,8 @@ int sampler_cpu_threads(void) {
 typedef struct {
     const Job *job;
     int64_t end;
-    int64_t share; // rows that a thread takes at a time
+    int64_t least_share;
+    int64_t parts; // a thread takes one of so many parts of the rows that are left
     _Atomic int64_t next;
     atomic_bool out_of_memory;
 } Deal;
@@ -110,9 +111,13 @@ static bool run_in_default_mode(const Job *job, int64_t begin, int64_t end) {
 static void take_shares(void *argument) {
     Deal *deal = argument;
     for (;;) {
-        const int64_t begin = atomic_fetch_add(&deal->next, deal->share);
+        // Long shares let a thread fetch its next row early, and short ones let all finish
+        // together.
+        const int64_t part = (deal->end - deal->next) / deal->parts;
+        const int64_t share = part > deal->least_share ? part : deal->least_share;
+        const int64_t begin = atomic_fetch_add(&deal->next, share);
         if (begin >= deal->end) return;
-        const int64_t end = begin + deal->share < deal->end ? begin + deal->share : deal->end;
+        const int64_t end = begin + share < deal->end ? begin + share : deal->end;
         if (!run_in_default_mode(deal->job, begin, end)) deal->out_of_memory = true;
     }
 }
@@ -126,7 +131,7 @@ static bool run_on_threads(const Job *job, int64_t begin, int64_t end) {
     if (threads > 1 && threads > sampler_cpu_threads()) threads = sampler_cpu_threads();
     if (threads <= 1) return run_in_default_mode(job, begin, end);
 
-    Deal deal = {.job = job, .end = end, .share = WORK_PER_SHARE / row_work + 1, .next = begin};
+    Deal deal = {job, end, WORK_PER_SHARE / row_work + 1, 2 * threads, begin, false};
     sampler_pool_run(take_shares, &deal, (int)threads - 1);
     return !deal.out_of_memory;
 }

@@ -23,7 +23,9 @@ SHARED bool open_row(Row *row) {
     row->logits = *task_strip(task, ARG_LOGITS);
     row->list.floor = NOTHING_LISTED;
     row->patches.count = 0;
+    row->stored_weights = NULL;
     if (!is_packed_floats(&row->logits)) {
+        row->upcoming = NULL;
         read_span(&row->logits, 0, row->length, -INFINITY, row->packed);
         row->logits =
             (Strip){(char *)row->packed, sizeof(float), row->length, DTYPE_FLOAT32, true, false};

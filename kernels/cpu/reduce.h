@@ -25,7 +25,7 @@ typedef struct {
 // either side. Loads that straddle cache lines would take half as long again, so it loads aligned
 // vectors, and joins the two that reach out of the block.
 SHARED void scan_inner_blocks(int dtype, bool hides_tokens, Row *row, int end, Extremes *extremes) {
-    const int skew = (int)(-(uintptr_t)row->logits.data / (size_t)element_bytes(dtype) % LANES);
+    const int skew = aligned_start(dtype, row->logits.data);
     const Flags leading = flags_of_bits(ALL_FLAGS << (LANES - skew));
     Source source = row_source(dtype, row, hides_tokens, BLOCK + skew);
     float *tile_maxima = row->tile_maxima;
@@ -75,10 +75,14 @@ static bool are_weights(const Strip *strip) {
     for (int first = 0; first < strip->length; first += BLOCK) {
         const int count = smaller(BLOCK, strip->length - first);
         const Span span = view_span(strip, first, count, 0.0F, buffer);
+        Floats largest = splat(0.0F);
+        Flags in_order = flags_of_bits(ALL_FLAGS);
         for (int i = 0; i < count; i += LANES) {
-            sound = both(sound, at_least(span_load(span, i), splat(0.0F)));
-            max = maximum(max, span_load(span, i));
+            in_order = both(in_order, at_least(span_load(span, i), splat(0.0F)));
+            largest = maximum(largest, span_load(span, i));
         }
+        sound = both(sound, in_order);
+        max = maximum(max, largest);
     }
     return bits_of_flags(sound) == ALL_FLAGS && max_of_lanes(max) <= FLT_MAX;
 }
@@ -142,38 +146,63 @@ SHARED uint64_t block_total(const Walk *walk, const Measure *measure, Rank cut,
     return weigh_block(walk, measure, block, weights);
 }
 
+// Arithmetic sets the pace here, which leaves memory free to bring the next row.
 SHARED void weigh_whole_blocks(int dtype, bool hides_tokens, Row *row, Measure measure,
                                int blocks) {
     uint64_t *totals = row->running_totals;
+    const char *upcoming = row->upcoming;
+    char *stored = row->stored_weights;
+    const ptrdiff_t block_bytes = (ptrdiff_t)BLOCK * element_bytes(dtype);
+    // As constants, these turn an FMA, of which there are too many, into an addition.
     measure.kind = MEASURE_LOGITS;
-    for (int block = 0; block < blocks; block++)
-        totals[block] = weigh_span(SUM_WEIGHTS, &measure,
-                                   row_source(dtype, row, hides_tokens, (ptrdiff_t)block * BLOCK),
-                                   BLOCK, 1.0F, NULL);
+    measure.prescale = 1.0F;
+    for (ptrdiff_t block = 0; block < blocks; block++) {
+        for (ptrdiff_t byte = 0; upcoming && byte < block_bytes; byte += 64)
+            __builtin_prefetch(upcoming + block * block_bytes + byte, 0, 2);
+        const Source source = row_source(dtype, row, hides_tokens, block * BLOCK);
+        totals[block] = stored ? weigh_span(SUM_WEIGHTS | STORE_WEIGHTS, &measure, source, BLOCK,
+                                            1.0F, stored + block * BLOCK * 4)
+                               : weigh_span(SUM_WEIGHTS, &measure, source, BLOCK, 1.0F, NULL);
+    }
+}
+
+// Weights can wait in the result itself, unless a draw must still read the row from there.
+SHARED char *room_for_weights(const Row *row) {
+    const Strip *dense = task_strip(row->task, OUT_DENSE);
+    return strip_is_packed(dense, DTYPE_FLOAT32) && dense->data != row->logits.data
+               ? dense->data
+               : (char *)row->list.values;
 }
 
 // The quick way to weigh all of a row's logits: straight from memory, with patched tokens added
-// afterwards. Leaves the totals of the whole blocks, and returns their number.
-static int weigh_unfiltered(Row *row, const Measure *measure) {
+// afterwards. Leaves the running totals of the whole blocks, and returns their number.
+static int weigh_unfiltered(Row *row, const Measure *measure, bool stores_weights) {
     const Patches patches = row->patches;
     const int blocks = row->length / BLOCK;
+    if (stores_weights) {
+        row->stored_weights = room_for_weights(row);
+        row->list.floor = NOTHING_LISTED;
+    }
     WITH_ROW_LAYOUT(row, weigh_whole_blocks(dtype, hides_tokens, row, *measure, blocks));
     float *weights = row->work[0];
     uint64_t *totals = row->running_totals;
     store_weights(measure, (Span)patches.logits, patches.count, 1.0F, weights);
-    for (int i = 0; i < patches.count; i++)
+    for (int i = 0; i < patches.count && patches.ids[i] < blocks * BLOCK; i++) {
         totals[(size_t)patches.ids[i] / BLOCK] += fixed_point(weights[i]);
+        if (stores_weights) ((Loose32 *)row->stored_weights)[patches.ids[i]] = bits_of(weights[i]);
+    }
     for (int block = 1; block < blocks; block++) totals[block] += totals[block - 1];
     return blocks;
 }
 
-static uint64_t find_total(Row *row, Measure measure, Rank cut) {
+static uint64_t find_total(Row *row, Measure measure, Rank cut, bool is_kept_set) {
     _Alignas(64) float buffer[BLOCK];
     if (measure.kind != MEASURE_RESIDUAL) gather_if_sparse(row, cut);
     const Walk walk = walk_to_weigh(row, &measure, cut);
-    const bool unfiltered = cut == KEEP_ALL && measure.kind == MEASURE_LOGITS && !walk.listed &&
-                            !row->has_dense_bias && row->length > BLOCK;
-    int index = unfiltered ? weigh_unfiltered(row, &measure) : 0;
+    const bool unfiltered = cut == KEEP_ALL && measure.kind == MEASURE_LOGITS &&
+                            measure.prescale == 1.0F && !walk.listed && !row->has_dense_bias &&
+                            row->length > BLOCK;
+    int index = unfiltered ? weigh_unfiltered(row, &measure, is_kept_set && row->writes_probs) : 0;
     uint64_t total = index > 0 ? row->running_totals[index - 1] : 0;
     for (; index < walk.blocks; index++) {
         if (!is_cold(&walk, index)) {
@@ -185,9 +214,8 @@ static uint64_t find_total(Row *row, Measure measure, Rank cut) {
     return total;
 }
 
-SHARED uint64_t row_total(Row *row, Measure measure, Rank cut, bool for_draw) {
-    (void)for_draw; // running totals cost nothing here
-    return find_total(row, measure, cut);
+SHARED uint64_t row_total(Row *row, Measure measure, Rank cut, bool is_kept_set) {
+    return find_total(row, measure, cut, is_kept_set);
 }
 
 #endif

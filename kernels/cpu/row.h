@@ -38,6 +38,8 @@ typedef struct {
     int length;
     int blocks;
     bool from_logits;
+    bool writes_probs;
+    const char *upcoming; // the logits of this thread's next row, where that is known
     bool has_dense_bias;
     bool hides_tokens;
     uint64_t *visible; // if so, a bit for each id that is neither banned nor patched
@@ -47,8 +49,9 @@ typedef struct {
     uint64_t *running_totals; // by block, from the last row_total
     Shortlist list;
     Patches patches;
-    float *packed;  // a copy of a row that is slow to read
-    float *work[2]; // adjacent, so also one array of 64-bit words
+    char *stored_weights; // of the whole blocks, where the kept set's total left them
+    float *packed;        // a copy of a row that is slow to read
+    float *work[2];       // adjacent, so also one array of 64-bit words
     uint32_t *guide;
 } Row;
 
@@ -87,6 +90,9 @@ SHARED bool allocate_row(Row *row, const Job *job) {
     row->length = job_row_length(job);
     row->blocks = divide_up(row->length, BLOCK);
     row->from_logits = job->from_logits;
+    row->writes_probs = job_has(job, OUT_DENSE) &&
+                        (job->function == FUNCTION_SAMPLE || job->function == FUNCTION_SOFTMAX);
+    row->upcoming = NULL;
     char *memory = sampler_thread_scratch(lay_out(row, NULL));
     lay_out(row, memory);
     return memory != NULL;

@@ -36,10 +36,17 @@ bool RUN_ROWS(const Job *job, int64_t begin, int64_t end) {
     const bool short_softmax = is_softmax(job) && row.length <= LONGEST_SHORT_ROW;
     for (int64_t number = begin; number < end; number++) {
         if (short_softmax && (number = run_short_rows(job, number, end)) == end) break;
-        if (job->function == FUNCTION_VERIFY_DRAFT)
+        if (job->function == FUNCTION_VERIFY_DRAFT) {
             run_request(&row, job, number);
-        else
-            run_output_row(&row, job, unmapped_row(job, number));
+            continue;
+        }
+        const RowIndex index = unmapped_row(job, number);
+        RowIndex next = index;
+        advance_row(job, &next);
+        row.upcoming = next.number < end && map_row(job, &next)
+                           ? operand_address(job, ARG_LOGITS, &next)
+                           : NULL;
+        run_output_row(&row, job, index);
     }
     return true;
 }

@@ -41,6 +41,11 @@ SHARED bool is_packed_floats(const Strip *strip) {
     return strip->dtype <= DTYPE_BFLOAT16 && strip->step == (strip->dtype == DTYPE_FLOAT32 ? 4 : 2);
 }
 
+// Elements from the start of a strip to the first that an aligned vector starts with.
+SHARED int aligned_start(int dtype, const char *data) {
+    return (int)(-(uintptr_t)data / (size_t)element_bytes(dtype) % LANES);
+}
+
 // Runs `call` with the constant `dtype` in scope, so that each dtype gets a loop of its own.
 #define WITH_FLOAT_DTYPE(actual, call)                                                             \
     do {                                                                                           \

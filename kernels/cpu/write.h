@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 // Writing one token by itself costs about as much as writing this many in a block.
-enum { TOKENS_PER_SCATTERED = 16 };
+enum { TOKENS_PER_SCATTERED = 6 };
 
 SHARED void output_each(int kind, Output output, Span values, int count, char *to) {
     for (int i = 0; i < count; i += LANES)
@@ -43,34 +43,80 @@ static void output_block(const Output *output, const Walk *walk, Rank cut, int i
         store(to + (ptrdiff_t)i * 4, choose(kept_lanes(&sieve, i), span_load(results, i), fill));
 }
 
-static void fill_dense(Strip dense, float fill) {
-    _Alignas(64) float fills[BLOCK];
-    if (fill == 0.0F && is_packed_floats(&dense)) {
-        memset(dense.data, 0, (size_t)dense.length * (size_t)dense.step);
-        return;
-    }
-    for (int i = 0; i < BLOCK; i += LANES) store(fills + i, splat(fill));
-    for (int first = 0; first < dense.length; first += BLOCK)
-        write_span(&dense, first, smaller(BLOCK, dense.length - first), fills);
+// Stores that straddle cache lines take twice as long, so only the first and last do.
+SHARED void fill_packed(int dtype, char *data, int count, Floats fill) {
+    const ptrdiff_t size = element_bytes(dtype);
+    store_as(dtype, data, fill);
+    for (int i = aligned_start(dtype, data); i < count - LANES; i += LANES)
+        store_as(dtype, data + i * size, fill);
+    store_as(dtype, data + (count - LANES) * size, fill);
 }
 
-// For a short list, which also frees the result from the row that it may overwrite.
+static void fill_dense(Strip dense, float fill) {
+    if (!is_packed_floats(&dense) || dense.length < LANES)
+        for (int id = 0; id < dense.length; id++) strip_set_float(&dense, id, fill);
+    else if (fill == 0.0F)
+        memset(dense.data, 0, (size_t)dense.length * (size_t)dense.step);
+    else
+        WITH_FLOAT_DTYPE(dense.dtype, fill_packed(dtype, dense.data, dense.length, splat(fill)));
+}
+
+SHARED void scatter(int dtype, Strip dense, const float *ids, const float *results, int count) {
+    dense.dtype = (uint8_t)dtype;
+#pragma GCC unroll 4
+    for (int i = 0; i < count; i++) strip_set_float(&dense, (int)ids[i], results[i]);
+}
+
 static void scatter_list(const Row *row, const Output *output, Rank cut, Strip dense) {
     _Alignas(64) float results[BLOCK];
     const Walk walk = walk_of(row, cut, true);
     fill_dense(dense, output->fill);
     for (int index = 0; index < walk.blocks; index++) {
         output_block(output, &walk, cut, index, (char *)results);
-        const float *ids = row->list.ids + (ptrdiff_t)index * BLOCK;
-        for (int i = 0; i < block_length(walk.length, index); i++)
-            strip_set_float(&dense, (int)ids[i], results[i]);
+        WITH_FLOAT_DTYPE(dense.dtype,
+                         scatter(dtype, dense, row->list.ids + (ptrdiff_t)index * BLOCK, results,
+                                 block_length(walk.length, index)));
     }
+}
+
+// Probabilities from stored weights, or log-probabilities from logits. The result may lie over its
+// source, so the unaligned ends are read before anything is written.
+SHARED void map_packed(int kind, int dtype, Output output, const char *from, int count, char *to) {
+    const Source source = {from, kind == OUTPUT_PROBS ? DTYPE_FLOAT32 : dtype, false, NULL, 0};
+    const ptrdiff_t size = element_bytes(dtype);
+    const Floats first = finish_output(&output, kind, source_load(&source, 0));
+    const Floats last = finish_output(&output, kind, source_load(&source, count - LANES));
+    for (int i = aligned_start(dtype, to); i < count - LANES; i += LANES)
+        store_as(dtype, to + i * size, finish_output(&output, kind, source_load(&source, i)));
+    store_as(dtype, to, first);
+    store_as(dtype, to + (count - LANES) * size, last);
+}
+
+// The quick ways to write an unfiltered row's whole blocks. Returns how many it wrote.
+static int write_unfiltered(const Row *row, const Output *output, Strip dense) {
+    const int blocks = row->length / BLOCK;
+    const int count = blocks * BLOCK;
+    if (blocks == 0 || !is_packed_floats(&dense)) return 0;
+    if (row->stored_weights) {
+        WITH_FLOAT_DTYPE(dense.dtype, map_packed(OUTPUT_PROBS, dtype, *output, row->stored_weights,
+                                                 count, dense.data));
+    } else if (output->kind == OUTPUT_LOGITS && dense.dtype == row->logits.dtype) {
+        if (dense.data != row->logits.data)
+            memcpy(dense.data, row->logits.data, (size_t)count * (size_t)dense.step);
+    } else if (output->kind == OUTPUT_LOGPROBS && dense.dtype == row->logits.dtype) {
+        WITH_FLOAT_DTYPE(dense.dtype, map_packed(OUTPUT_LOGPROBS, dtype, *output, row->logits.data,
+                                                 count, dense.data));
+    } else {
+        return 0;
+    }
+    return blocks;
 }
 
 static void write_blocks(const Row *row, const Output *output, Rank cut, Strip dense) {
     _Alignas(64) float results[BLOCK];
     const Walk walk = walk_of(row, cut, false);
-    for (int index = 0; index < walk.blocks; index++) {
+    for (int index = cut == KEEP_ALL ? write_unfiltered(row, output, dense) : 0;
+         index < walk.blocks; index++) {
         const int count = block_length(walk.length, index);
         const bool direct = is_direct(&dense, count);
         char *to = direct ? strip_address(&dense, index * BLOCK) : (char *)results;

@@ -27,10 +27,6 @@ DEVICE void start_search(Range range, uint64_t target, uint64_t key_bits) {
 }
 
 DEVICE Binning bin_by_key(Range range) {
-    // Ties would otherwise spend a step on ids that the row does not have.
-    if (range.lowest >> ID_BITS == range.highest >> ID_BITS)
-        range.lowest =
-            shorter_cut(range.lowest, (range.highest | LAST_ID) - (on_chip()->slice.length - 1));
     const int shift =
         highest_bit((range.highest - range.lowest) | (BINS - 1)) - highest_bit(BINS - 1);
     return Binning{range, 0.0F, shift};
@@ -92,6 +88,11 @@ DEVICE void clear_bins() {
 DEVICE_CALL void start_step() {
     Search *search = &on_chip()->search;
     if (thread_index() == 0) {
+        // Ties would otherwise spend a step on ids that the row does not have.
+        Range *range = &search->range;
+        const uint64_t last_of_value = (range->highest | LAST_ID) - (on_chip()->slice.length - 1);
+        if (range->lowest >> ID_BITS == range->highest >> ID_BITS && range->lowest < last_of_value)
+            range->lowest = last_of_value;
         const bool by_value = search->is_first_step && search->key_bits == BY_RANK;
         search->binning = by_value
                               ? bin_by_value(search->range, reach_of(&on_chip()->query.measure))

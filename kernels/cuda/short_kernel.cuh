@@ -108,9 +108,7 @@ void short_softmax_kernel(KERNEL_PARAMETER Launch launch) {
         if (id >= dense.length) break;
         UNROLL
         for (int i = 0; i < SIZE; i++) {
-            const float value = values[v].at[i];
-            values[v].at[i] = gives_probs ? probability_of(&output, value)
-                                          : output_of(&output, OUTPUT_LOGPROBS, value);
+            values[v].at[i] = finish_output(&output, output.kind, values[v].at[i]);
             if (greedy && id + i != rank_id(reduced)) values[v].at[i] = output.fill;
         }
         store_vector(&dense, id, values[v]);

@@ -90,9 +90,9 @@ DEVICE_CALL uint64_t find_total(float max, bool for_draw) {
     return cluster_total(weigh_slice<DTYPE>(for_draw));
 }
 
-SHARED uint64_t row_total(Row *row, Measure measure, Rank cut, bool for_draw) {
+SHARED uint64_t row_total(Row *row, Measure measure, Rank cut, bool is_kept_set) {
     pose_query(row, measure, cut, 0);
-    return FOR_DTYPE(row, find_total, row->max, for_draw);
+    return FOR_DTYPE(row, find_total, row->max, is_kept_set && strip(OUT_TOKENS)->given);
 }
 
 #endif
