@@ -50,11 +50,12 @@ SHARED float prescaled_temperature(float temperature, float prescale) {
     return scaled > 0x1p-120F ? scaled : 0x1p-120F;
 }
 
+// Never -0.0, so that it does not matter which zero a maximum chose.
+SHARED float shift_for(float max, float prescale) { return 0.0F - max * prescale; }
+
 SHARED Measure measure_logits(float max, float temperature) {
     const float prescale = prescale_for(max, temperature);
-    // Never -0.0, so that it does not matter which zero a maximum chose.
-    const float shift = 0.0F - max * prescale;
-    const Measure measure = {MEASURE_LOGITS, prescale, shift,
+    const Measure measure = {MEASURE_LOGITS, prescale, shift_for(max, prescale),
                              LOG2_E / prescaled_temperature(temperature, prescale), 0.0F};
     return measure;
 }

@@ -160,9 +160,13 @@ SHARED void weigh_whole_blocks(int dtype, bool hides_tokens, Row *row, Measure m
         for (ptrdiff_t byte = 0; upcoming && byte < block_bytes; byte += 64)
             __builtin_prefetch(upcoming + block * block_bytes + byte, 0, 2);
         const Source source = row_source(dtype, row, hides_tokens, block * BLOCK);
-        totals[block] = stored ? weigh_span(SUM_WEIGHTS | STORE_WEIGHTS, &measure, source, BLOCK,
-                                            1.0F, stored + block * BLOCK * 4)
-                               : weigh_span(SUM_WEIGHTS, &measure, source, BLOCK, 1.0F, NULL);
+        Tally tally = empty_tally();
+        if (stored)
+            weigh_span(SUM_WEIGHTS | STORE_WEIGHTS, measure, source, BLOCK, 1.0F,
+                       stored + block * BLOCK * 4, &tally);
+        else
+            weigh_span(SUM_WEIGHTS, measure, source, BLOCK, 1.0F, NULL, &tally);
+        totals[block] = tally_total(tally, BLOCK);
     }
 }
 

@@ -16,7 +16,7 @@ enum { BLOCK = 256, WORD_BITS = 64, BLOCK_WORDS = BLOCK / WORD_BITS };
 typedef struct {
     float *values; // padded with NaN to a whole vector
     float *ids;    // exact, as rows end at 2^24
-    int length;
+    ptrdiff_t length;
     Rank floor; // NOTHING_LISTED before the first gather
 } Shortlist;
 

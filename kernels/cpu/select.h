@@ -12,7 +12,7 @@ enum {
     SHORTEST_SAMPLED_ROW = 4096,
 };
 
-SHARED Pile listed_pile(const Row *row) { return (Pile){row->list.values, row->list.length}; }
+SHARED Pile listed_pile(const Row *row) { return (Pile){row->list.values, (int)row->list.length}; }
 
 // The place of a value's n-th occurrence, from 1. It is missing only if the caller changes the row
 // meanwhile, which must not send any search here out of bounds.
@@ -118,8 +118,8 @@ static Rank find_cut(Row *row, Measure measure, uint64_t target, Rank within, ui
     if (total < target) return within;
     const Boundary boundary = find_boundary(row, &measure, listed_pile(row), target, total);
 
-    const int last =
-        find_occurrence((Span)row->list.values, row->list.length, boundary.value, boundary.ties);
+    const int last = find_occurrence((Span)row->list.values, (int)row->list.length, boundary.value,
+                                     boundary.ties);
     return shorter_cut(rank_of(boundary.value, (int)row->list.ids[last]), within);
 }
 

@@ -33,62 +33,63 @@ static Heat find_hot_blocks(Row *row, float lowest) {
     return heat;
 }
 
-static void close_list(Shortlist *list, int length, Rank floor) {
+static void close_list(Shortlist *list, ptrdiff_t length, Rank floor) {
     store(list->values + length, splat(CANONICAL_NAN));
     store(list->ids + length, splat(0.0F));
     list->length = length;
     list->floor = floor;
 }
 
-// Where few vectors hold anything, it is cheaper to set those aside first, and compress only them.
-// They wait in the work arrays, each with the id of its first lane.
-static int set_aside_hot_vectors(const Row *row, Heat heat, float lowest) {
-    _Alignas(64) float buffer[BLOCK];
-    float *vectors = row->work[0];
-    Loose32 *first_ids = (Loose32 *)row->work[1];
-    ptrdiff_t count = 0;
-    for (int hot = 0; hot < heat.blocks; hot++) {
-        const int first = row->hot_blocks[hot] * BLOCK;
-        const int length = smaller(BLOCK, row->length - first);
-        const Span span = load_span(row, first, length, buffer);
-#pragma GCC unroll 4
-        for (int i = 0; i < length; i += LANES) {
-            const Floats logits = span_load(span, i);
-            store(vectors + count * LANES, logits);
-            first_ids[count] = (uint32_t)(first + i);
-            count += bits_of_flags(at_least(logits, splat(lowest))) != 0;
-        }
+// Where few tokens are kept, a bitmap of them is cheaper than compressing every vector. The first
+// of each word is copied whether it exists or not, which spares most mispredicted branches.
+SHARED void list_sparse(Shortlist *list, Span span, int first, int count, float lowest) {
+    uint64_t words[BLOCK_WORDS] = {0};
+#pragma GCC unroll 64
+    for (int i = 0; i < count; i += LANES)
+        words[i / WORD_BITS] |= (uint64_t)bits_of_flags(at_least(span_load(span, i), splat(lowest)))
+                                << (i % WORD_BITS);
+    for (int word = 0; word * WORD_BITS < count; word++) {
+        uint64_t bits = words[word];
+        do {
+            const int position = bits ? word * WORD_BITS + __builtin_ctzll(bits) : 0;
+            list->values[list->length] = read_float(span + (ptrdiff_t)position * 4, DTYPE_FLOAT32);
+            list->ids[list->length] = (float)(first + position);
+            list->length += bits != 0;
+            bits &= bits - 1;
+        } while (bits);
     }
-    return (int)count;
 }
 
-SHARED void list_vector(Shortlist *list, Floats logits, Floats ids, float lowest) {
-    const Flags kept = at_least(logits, splat(lowest));
-    append(list->values + list->length, kept, logits);
-    append(list->ids + list->length, kept, ids);
-    list->length += count_flags(kept);
+// Loading several vectors before storing any keeps the loads from waiting on the stores.
+SHARED void list_dense(Shortlist *list, Span span, int first, float lowest) {
+    Floats ids = splat((float)first) + load(block_positions);
+    for (int i = 0; i < BLOCK; i += INTERLEAVED * LANES) {
+        Floats logits[INTERLEAVED];
+        for (int v = 0; v < INTERLEAVED; v++) logits[v] = span_load(span, i + v * LANES);
+        for (int v = 0; v < INTERLEAVED; v++, ids += splat(LANES)) {
+            const Flags kept = at_least(logits[v], splat(lowest));
+            append(list->values + list->length, kept, logits[v]);
+            append(list->ids + list->length, kept, ids);
+            list->length += count_flags(kept);
+        }
+    }
 }
 
 static void gather_hot_blocks(Row *row, Heat heat, float lowest) {
     _Alignas(64) float buffer[BLOCK];
     Shortlist list = row->list;
     list.length = 0;
-    if (LANES > 1 && heat.tiles <= heat.blocks * LANES / 4) {
-        const int count = set_aside_hot_vectors(row, heat, lowest);
-        const float *vectors = row->work[0];
-        const Loose32 *first_ids = (Loose32 *)row->work[1];
-        for (ptrdiff_t i = 0; i < count; i++)
-            list_vector(&list, load(vectors + i * LANES),
-                        splat((float)first_ids[i]) + load(block_positions), lowest);
-    } else {
-        for (int hot = 0; hot < heat.blocks; hot++) {
-            const int first = row->hot_blocks[hot] * BLOCK;
-            const int count = smaller(BLOCK, row->length - first);
-            const Span span = load_span(row, first, count, buffer);
-            for (int i = 0; i < count; i += LANES)
-                list_vector(&list, span_load(span, i),
-                            splat((float)first) + load(block_positions + i), lowest);
-        }
+    const bool sparse = heat.tiles <= heat.blocks * smaller(4, LANES / 2);
+    for (int hot = 0; hot < heat.blocks; hot++) {
+        const int first = row->hot_blocks[hot] * BLOCK;
+        const int count = smaller(BLOCK, row->length - first);
+        const Span span = load_span(row, first, count, buffer);
+        if (count < BLOCK)
+            list_sparse(&list, span, first, count, lowest);
+        else if (sparse)
+            list_sparse(&list, span, first, BLOCK, lowest);
+        else
+            list_dense(&list, span, first, lowest);
     }
     close_list(&row->list, list.length, cut_at_value(lowest));
 }
@@ -102,7 +103,8 @@ static void gather(Row *row, Rank cut) {
 static void gather_if_sparse(Row *row, Rank cut) {
     if (is_listed(row, cut) || cut < KEEP_ALL || row->blocks == 1) return;
     const Heat heat = find_hot_blocks(row, rank_value(cut));
-    if (heat.tiles < row->blocks * LANES / 2) gather_hot_blocks(row, heat, rank_value(cut));
+    const int tiles = row->blocks * LANES;
+    if (heat.tiles < tiles - tiles / 64) gather_hot_blocks(row, heat, rank_value(cut));
 }
 
 // A walk over the tokens that a cut keeps, block by block.
@@ -124,7 +126,7 @@ typedef struct {
 } Block;
 
 SHARED Walk walk_of(const Row *row, Rank cut, bool listed) {
-    const int length = listed ? row->list.length : row->length;
+    const int length = listed ? (int)row->list.length : row->length;
     const float lowest = rank_value(cut);
     return (Walk){row,         listed, length, divide_up(length, BLOCK), lowest, next_above(lowest),
                   rank_id(cut)};
