@@ -82,8 +82,7 @@ bool read_logits(Call *call) {
            find_rows(call);
 }
 
-// ---- Arguments with forms of their own
-// -----------------------------------------------------------
+// ---- Arguments with forms of their own ---------------------------------------------------------
 
 static bool read_seed(Call *call, PyObject *object) {
     Library library = {0};

@@ -6,8 +6,7 @@
 
 enum { HOST_ALIGNMENT = 64, PAGE_BYTES = 4096, HUGE_BUFFER_BYTES = 4 << 20 };
 
-// ---- Buffers: free of Python, since a consumer may drop one from any thread
-// ----------------------
+// ---- Buffers: free of Python, since a consumer may drop one from any thread --------------------
 
 typedef struct {
     atomic_int references;
@@ -75,7 +74,7 @@ static Shape shape_of(const Buffer *buffer) {
     return shape;
 }
 
-// ---- Exports: one consumer's share of a buffer --------------------------------------------------
+// ---- Exports: one consumer's share of a buffer -------------------------------------------------
 
 typedef struct {
     union {

@@ -143,8 +143,7 @@ bool prepare_for_gpu(Call *call) {
     return !call->capturing || check_capture(call);
 }
 
-// ---- Memory whose owner cannot be made to wait
-// ---------------------------------------------------
+// ---- Memory whose owner cannot be made to wait -------------------------------------------------
 
 // Arrays that queued work still uses, oldest first. The GIL guards the list.
 typedef struct Hold {

@@ -34,8 +34,7 @@ static bool check_size(const Shape *shape, Dtype dtype) {
     return true;
 }
 
-// ---- Memory from the caller's library on a GPU, whose allocator knows its streams and graphs
-// -----
+// ---- GPU memory from the caller's library, which knows its own streams and graphs --------------
 
 typedef struct {
     PyObject *type;

@@ -66,7 +66,7 @@ def test_greedy_output_is_stock_output(run, options):
             "top_k": 0,
         },
     ],
-    ids=str,
+    ids=",".join,
 )
 def test_each_step_draws_from_the_stock_distribution(run, options):
     seeds = [5, -6]
