@@ -42,7 +42,8 @@ def run_cpu(options: argparse.Namespace) -> None:
         sys.exit("no cell of this grid matches the filters; --full has more cells")
     peers = {} if options.no_peers else cpu_peers()
     run = Run(describe_machine("numpy", *(() if options.no_peers else ("torch", "transformers"))))
-    run.results = cpu.Benchmark(peers, options.seconds).run(cells)
+    benchmark = cpu.Benchmark(peers, options.seconds)
+    run.results, run.notes = benchmark.run(cells), benchmark.notes
     whole = not options.no_peers and not any(getattr(options, axis) for axis in AXES)
     if whole:
         run.figures = overheads.measure()

@@ -13,7 +13,7 @@ import sampler
 from . import inputs
 from .calls import Arguments, Call, arguments, bind, through_interface
 from .cells import DENSE, MIXED, SOFTMAXES, VERIFIERS, Cell
-from .checks import check, peer_checks
+from .checks import WrongResultError, check, peer_checks
 from .peers import Prepare
 from .results import Result
 from .targets import LONG_ROW, judge_cpu
@@ -21,8 +21,9 @@ from .timing import median_microseconds
 
 # A row's cost depends on what it holds, so batch 1 is timed on several rows, each by itself.
 SINGLE_ROWS = 5
-# Peers gain nothing from a larger batch of long rows, so they get this many and are scaled up.
-PEER_ROWS = len(MIXED)
+# These gain nothing from a larger batch of long rows, so they get a few and are scaled up.
+SLOW_PEERS = ("llama.cpp", "transformers")
+SLOW_PEER_ROWS = len(MIXED)
 
 
 def variants(cell: Cell) -> list[Arguments]:
@@ -46,6 +47,7 @@ class Benchmark:
         sampler.set_num_threads(1)
         torch.set_num_threads(1)
         self.peers = peers
+        self.notes: list[str] = []
         self.median: Callable[[Sequence[Call]], float] = partial(
             median_microseconds, seconds=seconds
         )
@@ -68,18 +70,24 @@ class Benchmark:
         calls = [call for given in variants(cell) if (call := self.peers[name](cell, given))]
         if not calls:
             return None
-        for part in peer_checks(cell):
-            self.check_peer(name, part)
+        try:
+            for part in peer_checks(cell):
+                self.check_peer(name, part)
+        except WrongResultError as error:  # float32 sums drift on the longest rows
+            self.notes.append(f"{error}, and is left out")
+            return None
         return self.median(calls)
 
     def time_peers(self, cell: Cell) -> dict[str, float]:
         if cell.input in inputs.HOSTILE or cell.function in VERIFIERS:
             return {}
-        part = replace(cell, interface="numpy")
-        if cell.function not in SOFTMAXES and cell.vocabulary >= LONG_ROW:
-            part = replace(part, batch=min(cell.batch, PEER_ROWS))
-        times = {name: self.peer(name, part) for name in self.peers}
-        return {name: time * cell.batch / part.batch for name, time in times.items() if time}
+        times = {}
+        for name in self.peers:
+            few = name in SLOW_PEERS and cell.vocabulary >= LONG_ROW
+            rows = min(cell.batch, SLOW_PEER_ROWS) if few else cell.batch
+            if time := self.peer(name, replace(cell, batch=rows, interface="numpy")):
+                times[name] = time * cell.batch / rows
+        return times
 
     def read(self, cell: Cell) -> float:
         """One `np.argmax` over the cell's rows as float32."""

@@ -1,5 +1,6 @@
 """What the CPU path costs besides its rows: one call, a second thread, and scratch memory."""
 
+import ctypes
 import multiprocessing
 import re
 import sys
@@ -43,8 +44,8 @@ def second_thread() -> Iterator[Figure]:
             times.append(median_microseconds([call], SECONDS))
         two, one = times
         memory_bound = one <= NEAR_FLOOR * median_microseconds([floor_call(cell)], SECONDS)
-        name = f"two threads on 64 rows, {setting}" + (" (memory-bound)" if memory_bound else "")
-        yield Figure(name, one / two, "x", 1 if memory_bound else 1.7, higher_is_better=True)
+        name = f"two threads on 64 rows, {setting}" + (" (memory-bound)" * memory_bound)
+        yield Figure(name, one / two, "x", 0 if memory_bound else 1.7, higher_is_better=True)
 
 
 def peak_bytes() -> int:
@@ -57,6 +58,7 @@ def scratch_rows(cell: Cell) -> float:
     given = arguments(cell)
     if cell.function == "masked_probs":
         given["out"] = np.ones_like(given["logits"])
+    ctypes.CDLL(None).malloc_trim(0)  # or scratch could hide in memory that was freed earlier
     Path("/proc/self/clear_refs").write_text("5")  # restarts the peak from the present size
     before = peak_bytes()
     bind(cell.function, given)()

@@ -36,7 +36,7 @@ def axis_text(cell: Cell, axis: str) -> str:
     if axis == "setting" and value in FILTERS:
         settings = FILTERS[value]._asdict().items()
         shown = FILTERS[value].keywords().keys() | ({"order"} if "-p0.9" in value else set())
-        return ", ".join(f"{k}={v}" for k, v in settings if k in shown) or "none"
+        return ", ".join(f"{k}={v}".removesuffix(".0") for k, v in settings if k in shown) or "none"
     return f"{value:,}" if isinstance(value, int) else str(value)
 
 
@@ -92,7 +92,7 @@ def draw_chart(run: Run, path: Path) -> None:
     for place, result in enumerate(shown):
         above = {"xytext": (0, 7), "textcoords": "offset points", "ha": "center", "fontsize": 8}
         axes.annotate(number(result.time), (result.time, place), **above)  # type: ignore[arg-type]
-    axes.axvline(shown[0].floor, color="grey", linestyle=":", label="one read")
+    axes.axvline(shown[0].floor, color="grey", linestyle=":", label="np.argmax")
     axes.set_yticks(places, [axis_text(result.cell, "setting") for result in shown])
     axes.set_ylim(len(shown) - 0.5, -0.7)
     axes.set_xscale("log")

@@ -34,7 +34,9 @@ class Result:
 
     def require_ratio(self, target: str, limit: float) -> None:
         """A call that is close to its memory floor has met any ratio asked of it."""
-        self.limits[target] = max(limit, NEAR_FLOOR * self.floor)
+        if limit < NEAR_FLOOR * self.floor:
+            target, limit = f"{NEAR_FLOOR}x the floor", NEAR_FLOOR * self.floor
+        self.limits[target] = limit
 
     @property
     def gap(self) -> float:
@@ -68,6 +70,8 @@ class Figure:
 
     @property
     def target(self) -> str:
+        if self.higher_is_better and not self.limit:
+            return "none"
         return f"{'at least' if self.higher_is_better else 'at most'} {self.limit:.3g}"
 
 

@@ -41,6 +41,12 @@ def test_every_function_and_peer_passes_its_check_and_is_timed(benchmark):
     assert [r.cell.function for r in results if not r.limits] == ["logprobs"]
 
 
+def test_a_peer_with_a_wrong_result_is_left_out_and_named(benchmark):
+    benchmark.peers = {"worst": lambda _, given: lambda: given["logits"].argmin(-1)}
+    assert benchmark.measure(cell_for("sample")).peers == {}
+    assert "worst gave a wrong result" in benchmark.notes[0]
+
+
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_a_result_for_other_logits_is_never_timed(function):
     cell = cell_for(function)
@@ -53,12 +59,12 @@ def test_a_result_for_other_logits_is_never_timed(function):
 
 @pytest.mark.parametrize(
     ("time", "verdict"),
-    [(12.9, "holds: 5x the fastest peer"), (13.1, "MISSES: 5x the fastest peer")],
+    [(12.9, "holds: 1.3x the floor"), (13.1, "MISSES: 1.3x the floor")],
 )
 def test_a_call_near_its_floor_has_met_any_ratio(time, verdict):
     result = Result(Cell(setting="k1000"), time, floor=10, peers={"NumPy": 11, "llama.cpp": 200})
     judge_cpu(result, ours=None, read=None)
-    assert result.limits == {"5x the fastest peer": 13, "10x llama.cpp": 20}
+    assert result.limits == {"1.3x the floor": 13, "10x llama.cpp": 20}
     assert result.verdict == verdict
 
 

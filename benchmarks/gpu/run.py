@@ -81,7 +81,9 @@ class Benchmark:
     def add_result(self, cell: Cell) -> None:
         times = dict(self.ours(cell))
         floor = max(self.floor(cell), times[EMPTY_KERNEL])
-        self.run.results.append(Result(cell, times.pop("sampler"), floor, alongside=times))
+        result = Result(cell, times.pop("sampler"), floor, alongside=times)
+        self.judge(result)
+        self.run.results.append(result)
 
     def add_peer(self, name: str, prepare: Prepare, cell: Cell) -> None:
         fitted, given = self.load(cell)
@@ -93,7 +95,9 @@ class Benchmark:
             fitted, given = self.load(replace(checked_part(cell), dtype="float32"))
             call = prepare(fitted, given) or call
         check(name, fitted, call())
-        next(result for result in self.run.results if result.cell == cell).peers[name] = median
+        result = next(result for result in self.run.results if result.cell == cell)
+        result.peers[name] = median
+        self.judge(result)
 
     def add_host_time(self, cell: Cell) -> None:
         timer = timeit.Timer(bind("sample", self.load(cell)[1]), setup=self.clock.wait)
@@ -127,8 +131,7 @@ class Benchmark:
         self.run.notes.append("Microseconds by blocks a cluster; the card may cap the larger ones:")
         self.run.notes += columns([header, *self.sweep_rows])
 
-    def judge(self, cell: Cell) -> None:
-        result = next(result for result in self.run.results if result.cell == cell)
+    def judge(self, result: Result) -> None:
         result.limits.clear()
         on_h100 = "H100" in self.clock.name()
         judge_gpu(result, lambda other: self.ours(other)["sampler"], self.read, on_h100)
@@ -146,16 +149,14 @@ def main(cells: Sequence[Cell], output: Path, minutes: float, rehearse: bool) ->
         run.notes.append(f"no cached logits of {', '.join(skipped)}: see `benchmarks inputs`")
     cells = [cell for cell in cells if cell.input not in absent]
 
-    def judge_and_save() -> None:
-        for result in run.results:
-            benchmark.judge(result.cell)
+    def save() -> None:
         if not rehearse:
             run.save(output)
 
     def add_peer(name: str, prepare: Prepare, rivalled: Sequence[Cell]) -> None:
         failed = benchmark.each(name, rivalled, partial(benchmark.add_peer, name, prepare))
         benchmark.failures += failed if rehearse else 0
-        judge_and_save()
+        save()
 
     benchmark.failures += benchmark.each("sampler", cells, benchmark.add_result)
     host_cell = Cell(dtype="bfloat16", setting="k50-p0.9")
@@ -165,7 +166,7 @@ def main(cells: Sequence[Cell], output: Path, minutes: float, rehearse: bool) ->
         for result in run.results
         if result.cell.input not in inputs.HOSTILE and result.cell.function not in VERIFIERS
     ]
-    judge_and_save()
+    save()
     benchmark.sweep()
     add_peer("PyTorch", eager, rivalled)
     if not rehearse:  # in case a peer's first build outlasts the caller's patience
