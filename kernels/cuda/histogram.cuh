@@ -84,19 +84,22 @@ DEVICE void clear_bins() {
     block_sync(); // bins are clear before anything is added
 }
 
+// Ties would otherwise spend a step on ids that the row does not have.
+DEVICE Range without_absent_ids(Range range) {
+    const uint64_t last_of_value = (range.highest | LAST_ID) - (on_chip()->slice.length - 1);
+    if (range.lowest >> ID_BITS == range.highest >> ID_BITS && range.lowest < last_of_value)
+        range.lowest = last_of_value;
+    return range;
+}
+
 // Chooses and clears the bins of the search's next step.
 DEVICE_CALL void start_step() {
     Search *search = &on_chip()->search;
     if (thread_index() == 0) {
-        // Ties would otherwise spend a step on ids that the row does not have.
-        Range *range = &search->range;
-        const uint64_t last_of_value = (range->highest | LAST_ID) - (on_chip()->slice.length - 1);
-        if (range->lowest >> ID_BITS == range->highest >> ID_BITS && range->lowest < last_of_value)
-            range->lowest = last_of_value;
+        const Range range = without_absent_ids(search->range); // others may be reading that
         const bool by_value = search->is_first_step && search->key_bits == BY_RANK;
-        search->binning = by_value
-                              ? bin_by_value(search->range, reach_of(&on_chip()->query.measure))
-                              : bin_by_key(search->range);
+        search->binning =
+            by_value ? bin_by_value(range, reach_of(&on_chip()->query.measure)) : bin_by_key(range);
         search->is_first_step = false;
     }
     clear_bins();
@@ -165,7 +168,8 @@ DEVICE void narrow(Search *search, const Crossing *crossing) {
     const Rank lowest_binned = search->binning.range.lowest;
     search->target -= crossing->before;
     search->inside = crossing->inside;
-    search->falls_short = crossing->bin == BINS && lowest_binned <= search->range.lowest;
+    search->falls_short =
+        crossing->bin == BINS && lowest_binned <= without_absent_ids(search->range).lowest;
     if (crossing->bin < BINS)
         search->range = range_of_bin(&search->binning, crossing->bin);
     else
