@@ -30,21 +30,45 @@ DEVICE uint64_t warp_running_total(uint64_t value) {
     return value;
 }
 
-// Gives lane i of every warp the value of warp i, and the lanes past the last warp 0.
-DEVICE uint64_t exchange_between_warps(uint64_t value) {
+DEVICE_CALL uint64_t block_total(uint64_t value) {
+    value = warp_total(value);
     if (lane_index() == 0) on_chip()->warp_totals[warp_index()] = value;
     block_sync(); // all are written before any is read
     value = lane_index() < WARPS ? on_chip()->warp_totals[lane_index()] : 0;
     block_sync(); // all are read before the next use
-    return value;
+    return warp_total(value);
 }
 
-DEVICE_CALL uint64_t block_total(uint64_t value) {
-    return warp_total(exchange_between_warps(warp_total(value)));
+// All the groups' keys, over the lanes of one warp. Each warp that works on its own copy needs no
+// barrier.
+typedef struct {
+    uint32_t at[GROUPS / WARP_LANES];
+} WarpKeys;
+
+DEVICE WarpKeys load_group_keys() {
+    WarpKeys keys;
+    UNROLL
+    for (int i = 0; i < GROUPS / WARP_LANES; i++)
+        keys.at[i] = on_chip()->group_keys[(i / 4 * WARP_LANES + lane_index()) * 4 + i % 4];
+    return keys;
 }
 
-DEVICE uint32_t block_max(uint32_t value) {
-    return warp_max((uint32_t)exchange_between_warps(warp_max(value)));
+// Where a running sum reaches a target.
+typedef struct {
+    uint64_t before; // the whole sum, where it falls short
+    uint64_t inside;
+    int place; // NOWHERE if it falls short
+} Crossing;
+
+enum { NOWHERE = -1 };
+
+// Among the lanes' amounts, the first lane where `before` plus the running sum reaches the target.
+DEVICE Crossing cross_in_warp(uint64_t amount, uint64_t before, uint64_t target) {
+    const uint64_t running = before + warp_running_total(amount);
+    const uint32_t reached = warp_ballot(running >= target);
+    const int lane = reached ? lowest_bit(reached) : WARP_LANES - 1;
+    const uint64_t inside = reached ? warp_shuffle_wide(amount, lane) : 0;
+    return Crossing{warp_shuffle_wide(running, lane) - inside, inside, reached ? lane : NOWHERE};
 }
 
 // Every block learns every block's total. Turns alternate, so that a fast block cannot overwrite

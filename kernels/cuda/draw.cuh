@@ -12,7 +12,7 @@ DEVICE void draw_one(uint64_t target, int draw) {
     const int shift = segment_shift();
     const Crossing segment = cross_bins(1, target);
     uint64_t before = segment.before;
-    for (int first = segment.bin << shift; first < (segment.bin + 1) << shift;
+    for (int first = segment.place << shift; first < (segment.place + 1) << shift;
          first += WARP_LANES) {
         const int vector = first + lane_index();
         Vector<DTYPE> weights = {};
@@ -20,16 +20,11 @@ DEVICE void draw_one(uint64_t target, int draw) {
             weights = weigh_vector<DTYPE>(fetch<DTYPE>(slice, vector), vector);
         const Crossing crossing = cross_in_warp(vector_total(weights), before, target);
         before = crossing.before;
-        if (crossing.bin == BINS) continue;
-        if (crossing.bin == lane_index()) {
-            int token = vector_id<DTYPE>(slice, vector);
-            UNROLL
-            for (int i = 0; i < Vector<DTYPE>::SIZE - 1; i++) {
-                before += fixed_point(weights.at[i]);
-                token += before < target;
-            }
-            strip_set_integer(strip(OUT_TOKENS), draw, token);
-        }
+        if (crossing.place == NOWHERE) continue;
+        if (crossing.place == lane_index())
+            strip_set_integer(strip(OUT_TOKENS), draw,
+                              vector_id<DTYPE>(slice, vector) +
+                                  element_reaching(weights, target - before));
         return;
     }
 }
@@ -55,17 +50,15 @@ DEVICE_CALL void draw_from_slice(uint64_t total, Randomness random) {
     block_sync(); // the row is read before a dense result overwrites it
 }
 
-// The query is still that of the total.
-SHARED void row_draw(Row *row, Measure, Rank cut, uint64_t total, const Randomness *random) {
-    const OnChip *chip = on_chip();
-    if (!suits_list(true) || !is_listed(cut)) {
+// The bins and the query are still those of the total.
+SHARED void row_draw(Row *row, Measure measure, Rank cut, uint64_t total,
+                     const Randomness *random) {
+    if (!suits_list(&measure, true) || !is_listed(cut)) {
         FOR_DTYPE(row, draw_from_slice, total, *random);
-    } else if (chip->rank == 0) {
-        if (thread_index() == 0)
-            start_search(Range{0, BY_ID}, draw_target(random_fraction(random, 0), total), BY_ID);
-        block_sync(); // the search is written before it is read
-        const uint64_t key = search_list();
-        if (thread_index() == 0) strip_set_integer(strip(OUT_TOKENS), 0, rank_id(key));
+    } else if (on_chip()->rank == 0) {
+        const Rank token =
+            search_list(measure, cut, BY_ID, draw_target(random_fraction(random, 0), total));
+        if (thread_index() == 0) strip_set_integer(strip(OUT_TOKENS), 0, rank_id(token));
     }
 }
 

@@ -3,28 +3,7 @@
 #ifndef SAMPLER_CUDA_HISTOGRAM_CUH
 #define SAMPLER_CUDA_HISTOGRAM_CUH
 
-#include "load.cuh"
-
-// The part of a rank that orders a search. A lower id has the higher key.
-#define BY_RANK UINT64_MAX
-#define BY_ID ((uint64_t)LAST_ID)
-
-// Where a running sum over bins reaches a target.
-typedef struct {
-    uint64_t before; // the sum of all the bins, where they fall short
-    uint64_t inside;
-    int bin; // BINS where they fall short
-} Crossing;
-
-// Nobody may be reading the last search, and a barrier must follow.
-DEVICE void start_search(Range range, uint64_t target, uint64_t key_bits) {
-    if (thread_index() != 0) return;
-    Search *search = &on_chip()->search;
-    search->range = range;
-    search->target = target;
-    search->key_bits = key_bits;
-    search->is_first_step = true;
-}
+#include "weigh.cuh"
 
 DEVICE Binning bin_by_key(Range range) {
     const int shift =
@@ -84,22 +63,14 @@ DEVICE void clear_bins() {
     block_sync(); // bins are clear before anything is added
 }
 
-// Ties would otherwise spend a step on ids that the row does not have.
-DEVICE Range without_absent_ids(Range range) {
-    const uint64_t last_of_value = (range.highest | LAST_ID) - (on_chip()->slice.length - 1);
-    if (range.lowest >> ID_BITS == range.highest >> ID_BITS && range.lowest < last_of_value)
-        range.lowest = last_of_value;
-    return range;
-}
-
 // Chooses and clears the bins of the search's next step.
 DEVICE_CALL void start_step() {
     Search *search = &on_chip()->search;
     if (thread_index() == 0) {
-        const Range range = without_absent_ids(search->range); // others may be reading that
         const bool by_value = search->is_first_step && search->key_bits == BY_RANK;
-        search->binning =
-            by_value ? bin_by_value(range, reach_of(&on_chip()->query.measure)) : bin_by_key(range);
+        search->binning = by_value
+                              ? bin_by_value(search->range, reach_of(&on_chip()->query.measure))
+                              : bin_by_key(search->range);
         search->is_first_step = false;
     }
     clear_bins();
@@ -114,15 +85,6 @@ DEVICE void add_to_bin(int bin, uint64_t amount) {
 
 DEVICE uint64_t bin_total(const OnChip *chip, int bin) {
     return (uint64_t)chip->bins.high[bin] << 32 | chip->bins.low[bin];
-}
-
-// Among the lanes' amounts, the first lane where `before` plus the running sum reaches the target.
-DEVICE Crossing cross_in_warp(uint64_t amount, uint64_t before, uint64_t target) {
-    const uint64_t running = before + warp_running_total(amount);
-    const uint32_t reached = warp_ballot(running >= target);
-    const int lane = reached ? lowest_bit(reached) : WARP_LANES - 1;
-    const uint64_t inside = reached ? warp_shuffle_wide(amount, lane) : 0;
-    return Crossing{warp_shuffle_wide(running, lane) - inside, inside, reached ? lane : BINS};
 }
 
 DEVICE const OnChip *chip_among(int blocks, int rank) {
@@ -146,14 +108,14 @@ DEVICE Crossing cross_bins(int blocks, uint64_t target) {
     for (int rank = 0; rank < blocks; rank++)
         amount += chip_among(blocks, rank)->bins.bands[lane_index()];
     const Crossing band = cross_in_warp(amount, 0, target);
-    if (band.bin == BINS) return band;
+    if (band.place == NOWHERE) return band;
 
     amount = 0;
     UNROLL_BY_FOUR
     for (int rank = 0; rank < blocks; rank++)
-        amount += bin_total(chip_among(blocks, rank), band.bin * WARP_LANES + lane_index());
+        amount += bin_total(chip_among(blocks, rank), band.place * WARP_LANES + lane_index());
     Crossing crossing = cross_in_warp(amount, band.before, target);
-    crossing.bin += band.bin * WARP_LANES;
+    crossing.place += band.place * WARP_LANES;
     return crossing;
 }
 
@@ -168,12 +130,9 @@ DEVICE void narrow(Search *search, const Crossing *crossing) {
     const Rank lowest_binned = search->binning.range.lowest;
     search->target -= crossing->before;
     search->inside = crossing->inside;
-    search->falls_short =
-        crossing->bin == BINS && lowest_binned <= without_absent_ids(search->range).lowest;
-    if (crossing->bin < BINS)
-        search->range = range_of_bin(&search->binning, crossing->bin);
-    else
-        search->range.highest = lowest_binned - 1;
+    search->falls_short = crossing->place == NOWHERE && lowest_binned <= search->range.lowest;
+    set_search_range(crossing->place == NOWHERE ? Range{search->range.lowest, lowest_binned - 1}
+                                                : range_of_bin(&search->binning, crossing->place));
 }
 
 // Narrows the search by this block's bins alone, or by their sums over all `blocks` of the cluster.

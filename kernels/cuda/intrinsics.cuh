@@ -60,6 +60,17 @@ DEVICE float max_keeping_nan(float a, float b) {
     asm("max.NaN.f32 %0, %1, %2;" : "=f"(larger) : "f"(a), "f"(b));
     return larger;
 }
+DEVICE uint32_t max_float16_pairs(uint32_t a, uint32_t b) {
+    uint32_t larger;
+    asm("max.NaN.f16x2 %0, %1, %2;" : "=r"(larger) : "r"(a), "r"(b));
+    return larger;
+}
+DEVICE uint32_t max_bfloat16_pairs(uint32_t a, uint32_t b) {
+    uint32_t larger;
+    asm("max.NaN.bf16x2 %0, %1, %2;" : "=r"(larger) : "r"(a), "r"(b));
+    return larger;
+}
+#define HAS_PAIR_MAX
 #else
 DEVICE uint32_t warp_max(uint32_t value) {
     for (int distance = 16; distance > 0; distance /= 2)

@@ -183,6 +183,8 @@ static cudaError_t launch_rows(Launch *launch, const Card *card, const LaunchOve
     const int64_t rows = job_rows(job);
     launch->replicas = choose_replicas(job, card);
     launch->cluster_shift = choose_cluster_shift(job, card, override, rows * launch->replicas);
+    launch->slice_vectors =
+        slice_vectors(job_row_length(job), logits_dtype(job), launch->cluster_shift);
     launch->patch_capacity = patch_capacity(job, launch->cluster_shift);
     const int64_t blocks_per_row = (int64_t)launch->replicas << launch->cluster_shift;
     const size_t table_bytes = patch_table_bytes(job, launch->cluster_shift);

@@ -13,6 +13,9 @@ enum {
     BLOCKS_PER_SM = 2,
     LARGEST_CLUSTER = 16,
     VECTOR_BYTES = 16,
+    // A warp weighs a chunk of neighbouring vectors at a time, so that a draw can find its place.
+    CHUNK_ROUNDS = 4,
+    CHUNK = CHUNK_ROUNDS * WARP_LANES,
     // A thread of the kernel for short rows holds this many elements in registers.
     SHORT_ELEMENTS = 16,
     SHORT_BLOCKS_PER_SM = 3,
@@ -21,6 +24,7 @@ enum {
 typedef struct {
     int64_t first_row;
     int64_t end_row;
+    int slice_vectors;
     int cluster_shift; // 2^this blocks share a row
     int replicas;      // so many clusters filter the same row, and share its draws
     int team_shift;    // 2^this threads share a short row
@@ -40,7 +44,7 @@ SHARED_WITH_HOST int vector_elements(int dtype) { return VECTOR_BYTES / element_
 SHARED_WITH_HOST int slice_vectors(int length, int dtype, int cluster_shift) {
     const int elements = vector_elements(dtype);
     const int vectors = divide_up(length + elements - 1, elements);
-    return divide_up(((vectors - 1) >> cluster_shift) + 1, WARP_LANES) * WARP_LANES;
+    return divide_up(((vectors - 1) >> cluster_shift) + 1, CHUNK) * CHUNK;
 }
 
 // The 32-bit words of a bitmap over a slice.

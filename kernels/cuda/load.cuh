@@ -60,21 +60,6 @@ DEVICE Vector<DTYPE> logits_of(uint4 raw, int vector) {
     return on_chip()->edited ? edit<DTYPE>(logits, vector) : logits;
 }
 
-template <int DTYPE>
-DEVICE Vector<DTYPE> weights_as(int kind, const Measure *measure, Vector<DTYPE> values) {
-    UNROLL
-    for (int i = 0; i < Vector<DTYPE>::SIZE; i++)
-        values.at[i] = weight_of(measure, kind, values.at[i]);
-    return values;
-}
-
-template <int DTYPE>
-DEVICE Vector<DTYPE> weights_of(const Measure *measure, Vector<DTYPE> logits) {
-    if (measure->kind == MEASURE_COUNT) return weights_as(MEASURE_COUNT, measure, logits);
-    if (measure->kind == MEASURE_GIVEN) return weights_as(MEASURE_GIVEN, measure, logits);
-    return weights_as(MEASURE_LOGITS, measure, logits);
-}
-
 // A cut in the form that is quickest to test.
 typedef struct {
     float lowest; // kept logit, up to `last_id`
@@ -92,8 +77,27 @@ DEVICE bool keeps(const Threshold *threshold, float logit, int id) {
                                                                   : threshold->lowest_after);
 }
 
-// A pass over the slice, a warp to each run of 32 vectors, with the next load always in flight.
-// Vectors whose tiles hold nothing from `lowest` up are cold, and are not loaded.
+// A range of ranks in that form.
+typedef struct {
+    Threshold lowest;
+    Threshold too_high;
+} Band;
+
+DEVICE Band band_of(Range range) {
+    return Band{threshold_of(range.lowest), threshold_of(range.highest + 1)};
+}
+
+DEVICE bool in_band(const Band *band, float logit, int id) {
+    return keeps(&band->lowest, logit, id) && !keeps(&band->too_high, logit, id);
+}
+
+// Vectors whose tiles hold nothing from `lowest` up are cold, and need not be loaded.
+DEVICE bool is_hot(int vector, float lowest) {
+    return vector < on_chip()->slice.vectors &&
+           on_chip()->tile_maxima[vector & (TILES - 1)] >= lowest;
+}
+
+// A thread's pass over its vectors of the slice, with the next hot one's load always in flight.
 typedef struct {
     float lowest;
     int vector;
@@ -107,8 +111,7 @@ template <int DTYPE>
 DEVICE void fetch_next(Pass *pass) {
     const Slice *slice = &on_chip()->slice;
     const int next = pass->vector + THREADS;
-    pass->next_hot =
-        next < slice->vectors && on_chip()->tile_maxima[next & (TILES - 1)] >= pass->lowest;
+    pass->next_hot = is_hot(next, pass->lowest);
     if (pass->next_hot) pass->next_raw = fetch<DTYPE>(slice, next);
 }
 
@@ -119,11 +122,10 @@ DEVICE Pass start_pass(float lowest) {
     return pass;
 }
 
-// A warp's lanes all stop together; those past the slice's end are cold.
 template <int DTYPE>
 DEVICE bool advance(Pass *pass) {
     pass->vector += THREADS;
-    if (pass->vector - lane_index() >= on_chip()->slice.vectors) return false;
+    if (pass->vector >= on_chip()->slice.vectors) return false;
     pass->hot = pass->next_hot;
     pass->raw = pass->next_raw;
     fetch_next<DTYPE>(pass);
@@ -139,12 +141,7 @@ DEVICE_CALL uint32_t own_logit_bits(int id) {
     if (thread_index() != 0 || !is_below(position, slice->vectors * SIZE)) return 0;
     const Vector<DTYPE> logits =
         logits_of<DTYPE>(fetch<DTYPE>(slice, position / SIZE), position / SIZE);
-    // Indexing would move the vector to local memory.
-    const uint32_t one_hot = 1U << (position % SIZE);
-    uint32_t bits = 0;
-    UNROLL
-    for (int i = 0; i < SIZE; i++) bits |= bits_of(logits.at[i]) * (one_hot >> i & 1);
-    return bits;
+    return bits_of(element_of(logits, position % SIZE));
 }
 
 SHARED float row_logit(Row *row, int id) {

@@ -8,8 +8,24 @@
 
 DEVICE uint32_t key_keeping_nan(float value) { return value == value ? key_of(value) : KEY_OF_NAN; }
 
+template <int DTYPE>
+DEVICE float vector_max(uint4 raw) {
+#ifdef HAS_PAIR_MAX
+    if (DTYPE != DTYPE_FLOAT32) {
+        const auto max_pairs = DTYPE == DTYPE_FLOAT16 ? max_float16_pairs : max_bfloat16_pairs;
+        raw.x = max_pairs(max_pairs(raw.x, raw.y), max_pairs(raw.z, raw.w));
+        return max_keeping_nan(unpack<DTYPE>(raw).at[0], unpack<DTYPE>(raw).at[1]);
+    }
+#endif
+    const Vector<DTYPE> values = unpack<DTYPE>(raw);
+    float max = values.at[0];
+    UNROLL
+    for (int i = 1; i < Vector<DTYPE>::SIZE; i++) max = max_keeping_nan(max, values.at[i]);
+    return max;
+}
+
 // The loop that most calls spend most of their time in: eight loads in flight, and no calls.
-// Returns the smallest element.
+// Returns the smallest element where those are weights.
 template <int DTYPE>
 DEVICE float scan_whole_vectors(const Slice *slice) {
     float maxima[TILES_PER_THREAD];
@@ -21,20 +37,21 @@ DEVICE float scan_whole_vectors(const Slice *slice) {
         uint4 raw[TILES_PER_THREAD];
         UNROLL
         for (int tile = 0; tile < TILES_PER_THREAD; tile++) {
-            raw[tile] = uint4{0, 0, 0, 0};
+            raw[tile] = padding_vector<DTYPE>();
             if (is_whole(slice, first + tile * THREADS))
                 raw[tile] = load_16_bytes(whole_address(slice, first) +
                                           (ptrdiff_t)tile * THREADS * VECTOR_BYTES);
         }
         UNROLL
+        for (int tile = 0; tile < TILES_PER_THREAD; tile++)
+            maxima[tile] = max_keeping_nan(maxima[tile], vector_max<DTYPE>(raw[tile]));
+        if (on_chip()->from_logits) continue;
+        UNROLL
         for (int tile = 0; tile < TILES_PER_THREAD; tile++) {
             if (!is_whole(slice, first + tile * THREADS)) continue;
-            const Vector<DTYPE> logits = unpack<DTYPE>(raw[tile]);
             UNROLL
-            for (int i = 0; i < Vector<DTYPE>::SIZE; i++) {
-                maxima[tile] = max_keeping_nan(maxima[tile], logits.at[i]);
-                min = fminf(min, logits.at[i]);
-            }
+            for (int i = 0; i < Vector<DTYPE>::SIZE; i++)
+                min = fminf(min, unpack<DTYPE>(raw[tile]).at[i]);
         }
     }
     UNROLL
@@ -68,6 +85,7 @@ DEVICE void scan_slice() {
 
     const int last = plain.vectors - 1;
     if (plain.wholes == 0) {
+        NO_UNROLL
         for (int vector = thread_index(); vector <= last; vector += THREADS) {
             prefetch_vector(&on_chip()->slice, vector + TILES);
             min = fminf(min, scan_vector<DTYPE>(vector));
@@ -100,8 +118,10 @@ DEVICE void merge_groups() {
     block_sync(); // all keys are written before they are folded
     if (thread_index() < folded) {
         uint32_t key = 0;
-        for (int group = thread_index(); group < GROUPS; group += folded)
-            key = larger_key(key, chip->group_keys[group]);
+        UNROLL
+        for (int fold = 0; fold < 4; fold++)
+            key =
+                larger_key(key, chip->group_keys[(thread_index() + fold * folded) & (GROUPS - 1)]);
         chip->folded_keys[thread_index()] = key;
     }
     cluster_sync(); // every peer has started, and has folded its keys
@@ -124,11 +144,12 @@ SHARED float row_max(Row *row) {
     FOR_DTYPE(row, scan_slice, );
     row->peers_may_read = cluster_blocks() > 1;
     if (row->peers_may_read) merge_groups();
+    block_sync(); // all groups and tiles are written before any is read
+    const WarpKeys keys = load_group_keys();
     uint32_t key = 0;
     UNROLL
-    for (int i = 0; i < GROUPS_PER_THREAD; i++)
-        key = larger_key(key, on_chip()->group_keys[i * THREADS + thread_index()]);
-    return row->max = value_of_key(block_max(key));
+    for (uint32_t each : keys.at) key = larger_key(key, each);
+    return row->max = value_of_key(warp_max(key));
 }
 
 DEVICE_CALL bool own_draft_is_sound() {

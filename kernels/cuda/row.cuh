@@ -9,8 +9,6 @@
 
 #include "vectors.cuh"
 
-#include "../common/one_lane.h"
-
 #include "../common/rank.h"
 #include "../common/task.h"
 #include "../common/weight.h"
@@ -47,11 +45,11 @@ typedef struct {
     uint64_t highest;
 } Range;
 
-// What the primitive at work was asked.
+// What a pass over a long list or the row was asked.
 typedef struct {
     Measure measure;
     Rank cut;
-    uint64_t target; // to select for
+
 } Query;
 
 // Bins of equal width in keys always end a search within six steps. Logits crowd into few of
@@ -75,11 +73,6 @@ typedef struct {
     bool falls_short;
 } Search;
 
-typedef struct alignas(16) {
-    uint64_t key;
-    uint64_t measure;
-} Finalist;
-
 typedef struct {
     // Written once, at the start.
     Task task;
@@ -93,17 +86,22 @@ typedef struct {
     bool edited;
     bool operand_in_range[WARP_LANES];
     float tile_maxima[TILES];
-    uint32_t group_keys[GROUPS];      // of each group's largest logit
-    uint32_t folded_keys[GROUPS / 2]; // peers read these
+    alignas(16) uint32_t group_keys[GROUPS]; // of each group's largest logit
+    uint32_t folded_keys[GROUPS / 2];        // peers read these
 
-    Rank list[LIST_CAPACITY]; // in no order; peers write to it
-    uint32_t pushed;          // to the list, by the whole cluster
+    alignas(16) Rank list[LIST_CAPACITY]; // in no order; peers write to it
+    uint32_t pushed;                      // to the list, by the whole cluster
     int listed;
     bool list_used;
+    Range list_range;
     Rank list_floor;  // the list holds every token from this rank up
     Rank overflowing; // a cut that is known to keep more than the list holds
     uint64_t block_totals[2][LARGEST_CLUSTER]; // peers write these
     int totals_turn;                           // which of the two was written last
+
+    // The finalists in order, padded with 0. They are the whole list, if that is short enough.
+    alignas(16) Rank by_rank[FINALISTS];
+    alignas(16) Rank by_id[FINALISTS];
 
     Query query;
     Search search;
@@ -119,10 +117,9 @@ typedef struct {
         } bins;
     };
     uint16_t hot_tiles[TILES];
-    Finalist finalists[FINALISTS];
+    Rank finalists[FINALISTS];
     uint64_t warp_totals[WARPS];
 
-    uint64_t winner;
     uint32_t staged_count;
     // These are 0 between uses.
     uint32_t hot_count;
@@ -160,10 +157,29 @@ DEVICE bool in_range(Range range, uint64_t key) {
     return key >= range.lowest && key <= range.highest;
 }
 
-DEVICE void pose_query(Row *row, Measure measure, Rank cut, uint64_t target) {
-    row->peers_may_read = false;
+// The part of a rank that orders a search. A lower id has the higher key.
+#define BY_RANK UINT64_MAX
+#define BY_ID ((uint64_t)LAST_ID)
+
+// A run of ties would otherwise spend a step on ids that the row does not have.
+DEVICE void set_search_range(Range range) {
+    const uint64_t last_of_value = (range.highest | LAST_ID) - (on_chip()->slice.length - 1);
+    if (range.lowest >> ID_BITS == range.highest >> ID_BITS && range.lowest < last_of_value)
+        range.lowest = last_of_value;
+    on_chip()->search.range = range;
+}
+
+// Sets the query, and starts a search for it.
+DEVICE void pose_query(Measure measure, Rank cut, Range range, uint64_t target, uint64_t key_bits) {
+    OnChip *chip = on_chip();
     block_sync(); // the last query is done with
-    if (thread_index() == 0) on_chip()->query = Query{measure, cut, target};
+    if (thread_index() == 0) {
+        chip->query = Query{measure, cut};
+        set_search_range(range);
+        chip->search.target = target;
+        chip->search.key_bits = key_bits;
+        chip->search.is_first_step = true;
+    }
     block_sync(); // the new one is written before it is read
 }
 

@@ -12,7 +12,8 @@ enum { CACHE_LINE_BYTES = 128, THREADS_PER_OPERAND = THREADS / WARP_LANES };
 
 DEVICE void prefetch_start(OperandId id) {
     const Strip *source = strip(id);
-    const int position = thread_index() * (CACHE_LINE_BYTES / element_bytes(source->dtype));
+    const int position =
+        thread_index() * CACHE_LINE_BYTES >> highest_bit(element_bytes(source->dtype));
     if (position < source->length && !source->inlined) prefetch(strip_address(source, position));
 }
 
@@ -28,7 +29,7 @@ DEVICE bool open_row(const Launch *launch) {
     RowIndex index = unmapped_row(job, launch->first_row + row_in_launch);
     const bool mapped = map_row(job, &index);
     const Strip logits = read_strip(job, ARG_LOGITS, &index);
-    const Slice slice = slice_of<DTYPE>(&logits, rank, slice_vectors(logits.length, DTYPE, shift));
+    const Slice slice = slice_of<DTYPE>(&logits, rank, launch->slice_vectors);
     // The first logits come from memory while the settings do.
     if (mapped)
         prefetch_vector(&slice,

@@ -4,45 +4,76 @@
 #define SAMPLER_CUDA_SELECT_CUH
 
 #include "search.cuh"
-#include "shortlist.cuh"
 
-// The maxima of this many groups stand about a thousand tokens down a typical row.
-enum { MOST_GROUPS = GROUPS * 7 / 8 };
+enum {
+    // The maxima of this many groups stand about a thousand tokens down a typical row.
+    MOST_GROUPS = GROUPS * 7 / 8,
+    // Those of this many seldom stand further down than the finalists reach.
+    FEW_GROUPS = FINALISTS * 5 / 8,
+    // Enough to come within 1/64 of a logit.
+    BISECTIONS = 11,
+};
 
 // A cut that keeps at least `count` tokens, and seldom many more: the largest logits of `count`
-// groups are that many different tokens.
-DEVICE Rank cut_keeping_at_least(int count, float max) {
-    const Search *search = &on_chip()->search;
-    start_search(range_from(on_chip()->query.cut, max), (uint64_t)count, BY_RANK);
-    start_step();
-    for (int group = thread_index(); group < GROUPS; group += THREADS) {
-        const Rank rank = (Rank)on_chip()->group_keys[group] << ID_BITS;
-        if (in_range(search->binning.range, rank))
-            add_to_bin(bin_of(&search->binning, rank_value(rank), rank), 1);
+// groups are that many different tokens. KEEP_ALL if too few lie near the maximum.
+DEVICE_CALL Rank cut_keeping_at_least(int count, float max) {
+    const WarpKeys keys = load_group_keys();
+    const bool from_logits = on_chip()->from_logits;
+    const int enough = count + smaller(count, GROUPS - count) / 4;
+    float low = from_logits ? max - 32.0F : max * 0x1p-32F;
+    float high = max;
+    Rank cut = KEEP_ALL;
+    NO_UNROLL
+    for (int step = 0; step < BISECTIONS; step++) {
+        // Given weights are spread like logarithms in their bits.
+        const float middle = from_logits ? fmaf(high - low, 0.5F, low)
+                                         : float_of((bits_of(low) + bits_of(high)) / 2);
+        const uint32_t pivot = key_of(middle);
+        uint32_t own = 0;
+        UNROLL
+        for (uint32_t key : keys.at) own += key >= pivot;
+        const int reached = (int)warp_sum(own);
+        if (reached < count) {
+            high = middle;
+            continue;
+        }
+        low = middle;
+        cut = (Rank)pivot << ID_BITS;
+        if (reached <= enough) break;
     }
-    finish_step(1);
-    return search->range.lowest;
+    return cut;
 }
 
-DEVICE Rank likely_floor(float max) {
-    const Query *query = &on_chip()->query;
-    const uint64_t count =
-        query->measure.kind == MEASURE_COUNT ? query->target : (uint64_t)MOST_GROUPS;
-    if (count == 1) return shorter_cut(query->cut, cut_at_value(max));
-    return count > MOST_GROUPS ? query->cut : cut_keeping_at_least((int)count, max);
+// The weight of the groups' largest logits that a cut keeps, which its tokens have at least.
+DEVICE uint64_t weigh_groups(const Measure *measure, Rank cut) {
+    uint64_t total = 0;
+    UNROLL
+    for (int i = 0; i < GROUPS_PER_THREAD; i++) {
+        const Rank rank = (Rank)on_chip()->group_keys[i * THREADS + thread_index()] << ID_BITS;
+        if (rank >= cut) total += fixed_weight(measure, rank_value(rank));
+    }
+    return block_total(total);
+}
+
+DEVICE Rank likely_floor(const Measure *measure, uint64_t target, float max) {
+    if (measure->kind == MEASURE_COUNT) {
+        if (target == 1) return cut_at_value(max);
+        return target > MOST_GROUPS ? KEEP_ALL : cut_keeping_at_least((int)target, max);
+    }
+    const Rank few = cut_keeping_at_least(FEW_GROUPS, max);
+    return weigh_groups(measure, few) >= target ? few : cut_keeping_at_least(MOST_GROUPS, max);
 }
 
 template <int DTYPE>
-DEVICE_CALL void bin_slice() {
+DEVICE void bin_slice() {
     const Measure measure = on_chip()->query.measure;
     const Binning binning = on_chip()->search.binning;
-    const Threshold lowest = threshold_of(binning.range.lowest);
-    const Threshold too_high = threshold_of(binning.range.highest + 1);
+    const Band band = band_of(binning.range);
     // Adding up a run of one bin first spares a row of ties most of its atomic operations.
     int run_bin = 0;
     uint64_t run = 0;
 
-    for (Pass pass = start_pass<DTYPE>(lowest.lowest); advance<DTYPE>(&pass);) {
+    for (Pass pass = start_pass<DTYPE>(band.lowest.lowest); advance<DTYPE>(&pass);) {
         if (!pass.hot) continue;
         const Vector<DTYPE> logits = logits_of<DTYPE>(pass.raw, pass.vector);
         const Vector<DTYPE> weights = weights_of(&measure, logits);
@@ -50,7 +81,7 @@ DEVICE_CALL void bin_slice() {
         UNROLL
         for (int i = 0; i < Vector<DTYPE>::SIZE; i++) {
             const float logit = logits.at[i];
-            if (!keeps(&lowest, logit, id + i) || keeps(&too_high, logit, id + i)) continue;
+            if (!in_band(&band, logit, id + i)) continue;
             const int bin = bin_of(&binning, logit, rank_of(logit, id + i));
             if (bin != run_bin) {
                 if (run) add_to_bin(run_bin, run);
@@ -63,52 +94,46 @@ DEVICE_CALL void bin_slice() {
     if (run) add_to_bin(run_bin, run);
 }
 
-// Narrows the search until the list holds its range. Returns false if the range falls short.
+// Narrows the search until the list holds its range. Returns the target that is left for the list,
+// or 0 if the row falls short.
 template <int DTYPE>
-DEVICE bool list_boundary(float max) {
-    const Query *query = &on_chip()->query;
+DEVICE_CALL uint64_t list_boundary() {
+    const Measure *measure = &on_chip()->query.measure;
     const Search *search = &on_chip()->search;
+    const Rank first_rank = search->range.highest;
+    const uint64_t target = search->target;
     for (;;) {
         start_step();
         bin_slice<DTYPE>();
         finish_step(cluster_blocks());
-        if (search->falls_short) return false;
+        if (search->falls_short) return 0;
 
         const Range range = search->range;
-        const uint64_t lightest = fixed_weight(&query->measure, rank_value(range.lowest));
+        const uint64_t lightest = fixed_weight(measure, rank_value(range.lowest));
         const bool may_fit =
             search->inside <= lightest * LIST_CAPACITY || range.lowest == range.highest;
         if (search->inside == 0 || !may_fit) continue;
         // Later steps gain if all that is kept is listed, and not just the boundary.
-        const bool all_fit = query->measure.kind == MEASURE_COUNT &&
-                             query->target - search->target + search->inside <= LIST_CAPACITY;
-        if (list_range<DTYPE>(all_fit ? range_from(range.lowest, max) : range, all_fit))
-            return true;
+        const bool all_fit = measure->kind == MEASURE_COUNT &&
+                             target - search->target + search->inside <= LIST_CAPACITY;
+        if (list_range<DTYPE>(all_fit ? Range{range.lowest, first_rank} : range, all_fit))
+            return all_fit ? target : search->target;
     }
-}
-
-template <int DTYPE>
-DEVICE_CALL Rank find_cut(float max) {
-    const OnChip *chip = on_chip();
-    const Query *query = &chip->query;
-    if (!is_listed(query->cut)) try_to_list<DTYPE>(likely_floor(max), max);
-    block_sync(); // the search for a floor is done with
-    if (chip->list_floor != NOTHING_LISTED) {
-        start_search(range_from(shorter_cut(query->cut, chip->list_floor), max), query->target,
-                     BY_RANK);
-        block_sync(); // the search is written before it is read
-        const Rank cut = search_list();
-        if (cut != NOT_FOUND) return cut;
-        if (is_listed(query->cut)) return query->cut;
-    }
-    start_search(range_from(query->cut, max), query->target, BY_RANK);
-    if (!list_boundary<DTYPE>(max)) return query->cut;
-    return search_list();
 }
 
 SHARED Rank row_select(Row *row, Measure measure, uint64_t target, Rank within, uint64_t) {
-    pose_query(row, measure, within, target);
-    return FOR_DTYPE(row, find_cut, row->max);
+    row->peers_may_read = false;
+    if (!is_listed(within))
+        FOR_DTYPE(row, try_to_list, shorter_cut(within, likely_floor(&measure, target, row->max)),
+                  row->max);
+    if (on_chip()->list_floor != NOTHING_LISTED) {
+        const Rank cut = search_list(measure, within, BY_RANK, target);
+        if (cut != NOT_FOUND) return cut;
+        if (is_listed(within)) return within;
+    }
+    pose_query(measure, within, range_from(within, row->max), target, BY_RANK);
+    target = FOR_DTYPE(row, list_boundary, );
+    return target > 0 ? search_list(measure, within, BY_RANK, target) : within;
 }
 
 #endif

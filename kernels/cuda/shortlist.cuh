@@ -2,7 +2,7 @@
 #ifndef SAMPLER_CUDA_SHORTLIST_CUH
 #define SAMPLER_CUDA_SHORTLIST_CUH
 
-#include "load.cuh"
+#include "finalists.cuh"
 
 DEVICE Range range_from(Rank cut, float max) { return Range{cut, rank_of(max, 0)}; }
 
@@ -31,20 +31,18 @@ DEVICE void list_hot_tiles(float lowest) {
 
 // Returns false once `found` is full.
 template <int DTYPE>
-DEVICE bool collect_vector(Rank *found, Range range, uint4 raw, int vector) {
+DEVICE bool collect_vector(Rank *found, const Band *band, uint4 raw, int vector) {
     const Vector<DTYPE> logits = logits_of<DTYPE>(raw, vector);
     const int id = vector_id<DTYPE>(&on_chip()->slice, vector);
-    const float lowest = rank_value(range.lowest);
-    const float highest = rank_value(range.highest);
+    uint32_t hits = 0;
     UNROLL
-    for (int i = 0; i < Vector<DTYPE>::SIZE; i++) {
-        if (logits.at[i] < lowest || logits.at[i] > highest) continue;
-        const Rank rank = rank_of(logits.at[i], id + i);
-        if (!in_range(range, rank)) continue;
-        const uint32_t place = atomic_add(&on_chip()->staged_count, 1);
-        if (place >= LIST_CAPACITY) return false;
-        found[place] = rank;
-    }
+    for (int i = 0; i < Vector<DTYPE>::SIZE; i++)
+        hits |= (uint32_t)in_band(band, logits.at[i], id + i) << i;
+    if (!hits) return true;
+    uint32_t place = atomic_add(&on_chip()->staged_count, count_bits(hits));
+    if (place + count_bits(hits) > LIST_CAPACITY) return false;
+    for (; hits; hits &= hits - 1)
+        found[place++] = rank_of(element_of(logits, lowest_bit(hits)), id + lowest_bit(hits));
     return true;
 }
 
@@ -64,6 +62,7 @@ DEVICE int collect_slice(Range range) {
     const int share_shift =
         hot_count > THREADS / 2 ? 0 : highest_bit(THREADS) - highest_bit(2 * hot_count + 1);
     const int first_offset = (thread_index() & ((1 << share_shift) - 1)) * TILES;
+    const Band band = band_of(range);
     bool has_room = true;
     for (int hot = thread_index() >> share_shift; hot < hot_count && has_room;
          hot += THREADS >> share_shift) {
@@ -73,7 +72,7 @@ DEVICE int collect_slice(Range range) {
         for (; vector < vectors && has_room; vector += stride) {
             const uint4 raw = next_raw;
             if (vector + stride < vectors) next_raw = fetch<DTYPE>(&chip->slice, vector + stride);
-            has_room = collect_vector<DTYPE>(found, range, raw, vector);
+            has_room = collect_vector<DTYPE>(found, &band, raw, vector);
         }
     }
     block_sync(); // the tokens are all collected
@@ -82,16 +81,19 @@ DEVICE int collect_slice(Range range) {
     return (int)chip->staged_count;
 }
 
-// A warp copies this block's tokens to the end of a block's list.
+// Half a warp copies this block's tokens to the end of each block's list.
 DEVICE void push_staged(int count) {
+    constexpr int TEAM = THREADS / LARGEST_CLUSTER;
     OnChip *chip = on_chip();
-    for (int rank = warp_index(); rank < cluster_blocks() && count > 0; rank += WARPS) {
-        uint32_t *pushed = cluster_peer(&chip->pushed, rank);
-        const int start = (int)warp_shuffle(lane_index() == 0 ? atomic_add(pushed, count) : 0, 0);
-        if (start + count > LIST_CAPACITY) continue;
-        Rank *list = cluster_peer(chip->list, rank) + start;
-        for (int i = lane_index(); i < count; i += WARP_LANES) list[i] = chip->staged[i];
-    }
+    const int rank = (int)((uint32_t)thread_index() / TEAM);
+    const int member = thread_index() & (TEAM - 1);
+    const bool pushes = rank < cluster_blocks() && count > 0;
+    const uint32_t reserved =
+        pushes && member == 0 ? atomic_add(cluster_peer(&chip->pushed, rank), count) : 0;
+    const int start = (int)warp_shuffle(reserved, lane_index() - member);
+    if (!pushes || start + count > LIST_CAPACITY) return;
+    Rank *list = cluster_peer(chip->list, rank) + start;
+    for (int i = member; i < count; i += TEAM) list[i] = chip->staged[i];
 }
 
 // `is_cut` says that the range starts at the first token. Returns whether the tokens fit.
@@ -109,8 +111,10 @@ DEVICE_CALL bool list_range(Range range, bool is_cut) {
         count = (int)chip->pushed;
     }
     const bool fits = count <= LIST_CAPACITY;
+    if (count <= FINALISTS) sort_finalists(chip->list, count);
     if (thread_index() == 0) {
         chip->listed = count;
+        chip->list_range = range;
         chip->list_used = true;
         chip->list_floor = is_cut && fits ? range.lowest : NOTHING_LISTED;
         if (is_cut && !fits) chip->overflowing = range.lowest;

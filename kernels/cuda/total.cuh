@@ -33,66 +33,88 @@ DEVICE Vector<DTYPE> weigh_vector(uint4 raw, int vector) {
     return measure->kind == MEASURE_RESIDUAL ? residual_of<DTYPE>(weights, id) : weights;
 }
 
-template <int DTYPE>
-DEVICE uint64_t vector_total(Vector<DTYPE> weights) {
-    Tally tally = empty_tally();
-    UNROLL
-    for (int i = 0; i < Vector<DTYPE>::SIZE; i++) tally_add(&tally, weights.at[i]);
-    return tally_value(tally.high, tally.low, Vector<DTYPE>::SIZE);
-}
-
-// For a draw, a slice is cut into at most BINS segments of 2^this vectors, a warp's worth or more.
+// For a draw, a slice is cut into at most BINS segments of 2^this vectors, a chunk or more.
 DEVICE int segment_shift() {
-    return highest_bit((uint64_t)larger(on_chip()->slice.vectors - 1, BINS * WARP_LANES - 1)) -
+    return highest_bit((uint64_t)larger(on_chip()->slice.vectors - 1, BINS * CHUNK - 1)) -
            highest_bit(BINS - 1);
 }
 
-// This thread's share of the query's total. With `by_segment`, also leaves each segment's total in
-// its bin.
+// Where unfiltered rows spend their time: logits as they lie, with all of a lane's loads in flight.
 template <int DTYPE>
-DEVICE uint64_t weigh_slice(bool by_segment) {
+DEVICE uint64_t weigh_plain_chunk(const Measure *measure, const char *address) {
+    uint4 raw[CHUNK_ROUNDS];
+    UNROLL
+    for (int round = 0; round < CHUNK_ROUNDS; round++)
+        raw[round] = load_16_bytes(address + (ptrdiff_t)round * WARP_LANES * VECTOR_BYTES);
+    Tally tally = empty_tally();
+    UNROLL
+    for (uint4 each : raw)
+        tally_vector(&tally, weights_as(MEASURE_LOGITS, measure, unpack<DTYPE>(each)));
+    return tally_value(tally.high, tally.low, CHUNK_ROUNDS * Vector<DTYPE>::SIZE);
+}
+
+template <int DTYPE>
+DEVICE uint64_t weigh_chunk(int first) {
+    const float lowest = rank_value(on_chip()->query.cut);
+    uint64_t total = 0;
+    NO_UNROLL
+    for (int vector = first; vector < first + CHUNK; vector += WARP_LANES)
+        if (is_hot(vector, lowest))
+            total +=
+                vector_total(weigh_vector<DTYPE>(fetch<DTYPE>(&on_chip()->slice, vector), vector));
+    return total;
+}
+
+// The query's total. With `by_segment`, also leaves each segment's total in its bin.
+template <int DTYPE>
+DEVICE_CALL uint64_t weigh_row(bool by_segment) {
+    const OnChip *chip = on_chip();
+    const Slice *slice = &chip->slice;
+    const Measure measure = chip->query.measure;
+    const bool is_plain =
+        measure.kind == MEASURE_LOGITS && chip->query.cut == KEEP_ALL && !chip->edited;
     const int shift = segment_shift();
     uint64_t total = 0;
     if (by_segment) clear_bins();
-    for (Pass pass = start_pass<DTYPE>(rank_value(on_chip()->query.cut)); advance<DTYPE>(&pass);) {
+    for (int chunk = warp_index() * CHUNK; chunk < slice->vectors; chunk += WARPS * CHUNK) {
+        const int first = chunk + lane_index();
         const uint64_t amount =
-            pass.hot ? vector_total(weigh_vector<DTYPE>(pass.raw, pass.vector)) : 0;
+            is_plain && is_whole(slice, chunk) && is_whole(slice, chunk + CHUNK - 1)
+                ? weigh_plain_chunk<DTYPE>(&measure, whole_address(slice, first))
+                : weigh_chunk<DTYPE>(first);
         total += amount;
         if (!by_segment) continue;
-        const uint64_t run = warp_total(amount);
-        if (lane_index() == 0) add_to_bin(pass.vector >> shift, run);
+        const uint64_t chunk_total = warp_total(amount);
+        if (lane_index() == 0) add_to_bin(chunk >> shift, chunk_total);
     }
-    return total;
+    return cluster_total(total);
 }
 
-DEVICE uint64_t weigh_list() {
+DEVICE_CALL uint64_t weigh_long_list(Measure measure, Rank cut) {
     const OnChip *chip = on_chip();
     uint64_t total = 0;
     for (int i = thread_index(); i < chip->listed; i += THREADS)
-        if (chip->list[i] >= chip->query.cut)
-            total += fixed_weight(&chip->query.measure, rank_value(chip->list[i]));
-    return total;
+        if (chip->list[i] >= cut) total += fixed_weight(&measure, rank_value(chip->list[i]));
+    return block_total(total);
 }
 
 // The list is searched once a draw, and has no draft probabilities beside it.
-DEVICE bool suits_list(bool for_draw) {
-    return on_chip()->query.measure.kind != MEASURE_RESIDUAL &&
-           !(for_draw && strip(OUT_TOKENS)->length != 1);
-}
-
-template <int DTYPE>
-DEVICE_CALL uint64_t find_total(float max, bool for_draw) {
-    const Query *query = &on_chip()->query;
-    if (suits_list(for_draw)) {
-        if (query->cut > KEEP_ALL) try_to_list<DTYPE>(query->cut, max);
-        if (is_listed(query->cut)) return block_total(weigh_list());
-    }
-    return cluster_total(weigh_slice<DTYPE>(for_draw));
+DEVICE bool suits_list(const Measure *measure, bool for_draw) {
+    return measure->kind != MEASURE_RESIDUAL && !(for_draw && strip(OUT_TOKENS)->length != 1);
 }
 
 SHARED uint64_t row_total(Row *row, Measure measure, Rank cut, bool is_kept_set) {
-    pose_query(row, measure, cut, 0);
-    return FOR_DTYPE(row, find_total, row->max, is_kept_set && strip(OUT_TOKENS)->given);
+    const bool for_draw = is_kept_set && strip(OUT_TOKENS)->given;
+    row->peers_may_read = false;
+    if (suits_list(&measure, for_draw)) {
+        if (cut > KEEP_ALL) FOR_DTYPE(row, try_to_list, cut, row->max);
+        if (is_listed(cut))
+            return on_chip()->listed > FINALISTS
+                       ? weigh_long_list(measure, cut)
+                       : scan_finalists(measure, cut, BY_RANK, UINT64_MAX).total;
+    }
+    pose_query(measure, cut, Range{}, 0, BY_ID);
+    return FOR_DTYPE(row, weigh_row, for_draw);
 }
 
 #endif

@@ -5,11 +5,25 @@
 #include "intrinsics.cuh"
 #include "launch_shape.h"
 
+#include "../common/one_lane.h"
+
 template <int DTYPE>
 struct Vector {
     static constexpr int SIZE = DTYPE == DTYPE_FLOAT32 ? 4 : 8;
     float at[SIZE];
 };
+
+// Indexing would move the vector to local memory.
+template <int DTYPE>
+DEVICE float element_of(Vector<DTYPE> values, int element) {
+    UNROLL
+    for (int half = Vector<DTYPE>::SIZE / 2; half > 0; half /= 2) {
+        UNROLL
+        for (int i = 0; i < half; i++)
+            values.at[i] = choose(element & half, values.at[i + half], values.at[i]);
+    }
+    return values.at[0];
+}
 
 // A run of a row's vectors. Vectors are aligned in memory, so a row's first and last may reach past
 // it; such positions are never touched, and read as -inf.

@@ -28,7 +28,7 @@ DEVICE void write_slice(const Output *output, Rank cut) {
     const Threshold threshold = threshold_of(cut);
     const Strip dense = *strip(OUT_DENSE);
     for (Pass pass = start_pass<DTYPE>(threshold.lowest); advance<DTYPE>(&pass);) {
-        if (pass.vector >= on_chip()->slice.vectors) continue;
+
         const int id = vector_id<DTYPE>(&on_chip()->slice, pass.vector);
         Vector<DTYPE> results;
         if (pass.hot) {

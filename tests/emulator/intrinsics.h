@@ -5,6 +5,7 @@
 #include "device_api.h"
 
 #include <cuda_runtime_api.h>
+#include <initializer_list>
 #include <math.h>
 #include <string.h>
 
@@ -125,6 +126,25 @@ DEVICE uint16_t hardware_float16_from(float value) {
 DEVICE float hardware_float16_value(uint16_t bits) {
     float value = (float)__builtin_bit_cast(_Float16, bits);
     return value == value ? value : __builtin_bit_cast(float, 0x7FFFFFFFU); // as a GPU's
+}
+
+#define HAS_PAIR_MAX
+template <typename Value>
+DEVICE uint32_t max_pairs(uint32_t a, uint32_t b, Value value_of) {
+    uint32_t pair = 0;
+    for (int shift : {0, 16}) {
+        const uint16_t x = a >> shift;
+        const uint16_t y = b >> shift;
+        const bool has_nan = __builtin_isunordered(value_of(x), value_of(y));
+        pair |= (has_nan ? 0x7FFFU : value_of(x) > value_of(y) ? x : y) << shift;
+    }
+    return pair;
+}
+DEVICE uint32_t max_float16_pairs(uint32_t a, uint32_t b) {
+    return max_pairs(a, b, hardware_float16_value);
+}
+DEVICE uint32_t max_bfloat16_pairs(uint32_t a, uint32_t b) {
+    return max_pairs(a, b, [](uint32_t bits) { return __builtin_bit_cast(float, bits << 16); });
 }
 
 DEVICE int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
