@@ -11,22 +11,27 @@ typedef struct {
     uint64_t by_warp[2][WARPS];
 } TeamExchange;
 
-DEVICE uint64_t combine(uint64_t a, uint64_t b, bool takes_max) {
-    if (takes_max) return a > b ? a : b;
-    return a + b;
+// Sums, or takes the maximum of values that fit in 32 bits.
+DEVICE uint64_t warp_reduce(uint64_t value, bool takes_max) {
+    return takes_max ? warp_max((uint32_t)value) : warp_total(value);
 }
 
 DEVICE uint64_t team_reduce(uint64_t value, bool takes_max, int team, int turn) {
-    for (int distance = 1; distance < smaller(team, WARP_LANES); distance *= 2)
-        value = combine(value, warp_shuffle_wide(value, lane_index() ^ distance), takes_max);
-    if (team <= WARP_LANES) return value;
+    if (team < WARP_LANES) {
+        NO_UNROLL
+        for (int distance = 1; distance < team; distance *= 2) {
+            const uint64_t other = warp_shuffle_wide(value, lane_index() ^ distance);
+            value = takes_max ? larger_key((uint32_t)value, (uint32_t)other) : value + other;
+        }
+        return value;
+    }
+    value = warp_reduce(value, takes_max);
+    if (team == WARP_LANES) return value;
     uint64_t *by_warp = ((TeamExchange *)block_memory())->by_warp[turn];
     if (lane_index() == 0) by_warp[warp_index()] = value;
     block_sync(); // all are written before any is read
-    const int warps = team / WARP_LANES;
-    for (int other = 1; other < warps; other++)
-        value = combine(value, by_warp[warp_index() ^ other], takes_max);
-    return value;
+    return warp_reduce(lane_index() < team / WARP_LANES ? by_warp[warp_index() ^ lane_index()] : 0,
+                       takes_max);
 }
 
 template <int DTYPE>
