@@ -94,8 +94,8 @@ typedef struct {
     int listed;
     bool list_used;
     Range list_range;
-    Rank list_floor;  // the list holds every token from this rank up
-    Rank overflowing; // a cut that is known to keep more than the list holds
+    Rank list_floor;                           // the list holds every token from this rank up
+    Rank overflowing;                          // a cut that keeps too much to be worth listing
     uint64_t block_totals[2][LARGEST_CLUSTER]; // peers write these
     int totals_turn;                           // which of the two was written last
 

@@ -55,13 +55,16 @@ DEVICE uint64_t weigh_groups(const Measure *measure, Rank cut) {
     return block_total(total);
 }
 
+// A cut whose tokens probably reach the target, or NOTHING_LISTED where too many would be needed.
 DEVICE Rank likely_floor(const Measure *measure, uint64_t target, float max) {
     if (measure->kind == MEASURE_COUNT) {
         if (target == 1) return cut_at_value(max);
-        return target > MOST_GROUPS ? KEEP_ALL : cut_keeping_at_least((int)target, max);
+        return target > MOST_GROUPS ? NOTHING_LISTED : cut_keeping_at_least((int)target, max);
     }
     const Rank few = cut_keeping_at_least(FEW_GROUPS, max);
-    return weigh_groups(measure, few) >= target ? few : cut_keeping_at_least(MOST_GROUPS, max);
+    if (weigh_groups(measure, few) >= target) return few;
+    const Rank most = cut_keeping_at_least(MOST_GROUPS, max);
+    return weigh_groups(measure, most) >= target / 4 ? most : NOTHING_LISTED;
 }
 
 template <int DTYPE>

@@ -117,13 +117,14 @@ DEVICE_CALL bool list_range(Range range, bool is_cut) {
         chip->list_range = range;
         chip->list_used = true;
         chip->list_floor = is_cut && fits ? range.lowest : NOTHING_LISTED;
-        if (is_cut && !fits) chip->overflowing = range.lowest;
+        // A boundary is only listed where the tokens above it are many.
+        if (!is_cut || !fits) chip->overflowing = is_cut ? range.lowest : range.highest;
     }
     block_sync(); // all of that is written before it is read
     return fits;
 }
 
-// Lists what a cut keeps, unless that is done or known not to fit.
+// Lists what a cut keeps, unless that is done or not worth trying.
 template <int DTYPE>
 DEVICE void try_to_list(Rank cut, float max) {
     if (!is_listed(cut) && cut > on_chip()->overflowing)
