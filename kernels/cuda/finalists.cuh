@@ -25,7 +25,7 @@ DEVICE void sort_finalists(const Rank *tokens, int count) {
     static_assert(THREADS_PER_FINALIST == 2, "each of a pair writes one order");
     const uint32_t theirs = warp_shuffle(part ? ahead_by_rank : ahead_by_id, lane_index() ^ 1);
     const int place = own < count ? (int)(theirs + (part ? ahead_by_id : ahead_by_rank)) : own;
-    (part ? chip->by_id : chip->by_rank)[place] = rank;
+    (part ? chip->finalists.by_id : chip->finalists.by_rank)[place] = rank;
 }
 
 typedef struct {
@@ -37,7 +37,8 @@ typedef struct {
 DEVICE_CALL Finding scan_finalists(Measure measure, Rank cut, uint64_t key_bits, uint64_t target) {
     constexpr int SIZE = Vector<DTYPE_FLOAT32>::SIZE;
     static_assert(SIZE * WARP_LANES == FINALISTS, "a vector to each lane");
-    const Rank *order = key_bits == BY_ID ? on_chip()->by_id : on_chip()->by_rank;
+    const Rank *order =
+        key_bits == BY_ID ? on_chip()->finalists.by_id : on_chip()->finalists.by_rank;
     const Rank *own = order + (ptrdiff_t)lane_index() * SIZE;
     Vector<DTYPE_FLOAT32> weights;
     UNROLL

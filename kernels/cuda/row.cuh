@@ -74,6 +74,20 @@ typedef struct {
 } Search;
 
 typedef struct {
+    // Two words, as a 64-bit atomic add on chip is a compare-and-swap loop.
+    uint32_t low[BINS];
+    uint32_t high[BINS];
+    uint64_t bands[WARP_LANES];
+} Bins;
+
+// The orders are padded with 0. They hold the whole list, if that is short enough.
+typedef struct alignas(16) {
+    Rank unsorted[FINALISTS];
+    Rank by_rank[FINALISTS];
+    Rank by_id[FINALISTS];
+} Finalists;
+
+typedef struct {
     // Written once, at the start.
     Task task;
     Slice slice;
@@ -99,25 +113,18 @@ typedef struct {
     uint64_t block_totals[2][LARGEST_CLUSTER]; // peers write these
     int totals_turn;                           // which of the two was written last
 
-    // The finalists in order, padded with 0. They are the whole list, if that is short enough.
-    alignas(16) Rank by_rank[FINALISTS];
-    alignas(16) Rank by_id[FINALISTS];
-
     Query query;
     Search search;
 
-    // Each function that uses these ends with a barrier, so the next may overwrite them at once.
     union {
-        Rank staged[LIST_CAPACITY];
+        Rank staged[LIST_CAPACITY]; // on its way to a new list
         struct {
-            // Two words, as a 64-bit atomic add on chip is a compare-and-swap loop.
-            uint32_t low[BINS];
-            uint32_t high[BINS];
-            uint64_t bands[WARP_LANES];
-        } bins;
+            Bins bins;
+            Finalists finalists;
+        };
     };
     uint16_t hot_tiles[TILES];
-    Rank finalists[FINALISTS];
+
     uint64_t warp_totals[WARPS];
 
     uint32_t staged_count;
@@ -127,7 +134,7 @@ typedef struct {
     uint32_t patch_count;
 } OnChip;
 
-static_assert(sizeof(OnChip) <= 64 << 10, "a block of an sm_75 card has 64 KB");
+static_assert(sizeof(OnChip) <= 49 << 10, "two blocks fit the 100 KB of a consumer card's SM");
 static_assert((int)OPERAND_COUNT <= WARP_LANES, "one vote judges all operands");
 
 DEVICE OnChip *on_chip() { return (OnChip *)block_memory(); }

@@ -14,11 +14,11 @@ DEVICE bool choose_finalists() {
             continue;
         const uint32_t place = atomic_add(&chip->finalist_count, 1);
         if (place >= FINALISTS) break;
-        chip->finalists[place] = rank;
+        chip->finalists.unsorted[place] = rank;
     }
     block_sync(); // the finalists are all there
     const int count = (int)chip->finalist_count;
-    if (count <= FINALISTS) sort_finalists(chip->finalists, count);
+    if (count <= FINALISTS) sort_finalists(chip->finalists.unsorted, count);
     block_sync(); // they are sorted, and their count is read
     if (thread_index() == 0) chip->finalist_count = 0;
     return count <= FINALISTS;
@@ -54,7 +54,7 @@ DEVICE Rank search_list(Measure measure, Rank cut, uint64_t key_bits, uint64_t t
         target = chip->search.target;
     }
     if (measure.kind != MEASURE_COUNT) return scan_finalists(measure, cut, key_bits, target).token;
-    const Rank token = target <= FINALISTS ? chip->by_rank[target - 1] : 0;
+    const Rank token = target <= FINALISTS ? chip->finalists.by_rank[target - 1] : 0;
     return token >= cut ? token : NOT_FOUND;
 }
 
