@@ -22,7 +22,10 @@ SHARED Flags above(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_GT
 SHARED Floats choose(Flags flags, Floats yes, Floats no) {
     return _mm512_mask_mov_ps(no, flags, yes);
 }
-SHARED Floats or_zero(Flags flags, Floats values) { return _mm512_maskz_mov_ps(flags, values); }
+// On integers, so that the mask folds into the addition that ends a weight.
+SHARED Floats or_zero(Flags flags, Floats values) {
+    return (Floats)_mm512_maskz_mov_epi32(flags, (__m512i)values);
+}
 
 SHARED Floats load(const void *address) { return _mm512_loadu_ps(address); }
 SHARED Floats load_float16(const void *address) {

@@ -25,7 +25,7 @@ SHARED bool open_row(Row *row) {
     row->patches.count = 0;
     row->stored_weights = NULL;
     if (!is_packed_floats(&row->logits)) {
-        row->upcoming = NULL;
+        row->upcoming_bytes = 0;
         read_span(&row->logits, 0, row->length, -INFINITY, row->packed);
         row->logits =
             (Strip){(char *)row->packed, sizeof(float), row->length, DTYPE_FLOAT32, true, false};

@@ -104,6 +104,7 @@ static Boundary find_boundary(Row *row, const Measure *measure, Pile pile, uint6
     int passed = 0;
     int poor_pivots = 0;
     while (pile.count > 0) {
+        prefetch_upcoming(row, 2048);
         // Halving the range of keys ends the search in a bounded number of rounds on any input.
         const float pivot = poor_pivots % 3 == 2
                                 ? value_of_key(lowest_key + (highest_key - lowest_key) / 2)

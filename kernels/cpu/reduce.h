@@ -146,19 +146,17 @@ SHARED uint64_t block_total(const Walk *walk, const Measure *measure, Rank cut,
     return weigh_block(walk, measure, block, weights);
 }
 
-// Arithmetic sets the pace here, which leaves memory free to bring the next row.
 SHARED void weigh_whole_blocks(int dtype, bool hides_tokens, Row *row, Measure measure,
                                int blocks) {
     uint64_t *totals = row->running_totals;
-    const char *upcoming = row->upcoming;
+
     char *stored = row->stored_weights;
-    const ptrdiff_t block_bytes = (ptrdiff_t)BLOCK * element_bytes(dtype);
+
     // As constants, these turn an FMA, of which there are too many, into an addition.
     measure.kind = MEASURE_LOGITS;
     measure.prescale = 1.0F;
     for (ptrdiff_t block = 0; block < blocks; block++) {
-        for (ptrdiff_t byte = 0; upcoming && byte < block_bytes; byte += 64)
-            __builtin_prefetch(upcoming + block * block_bytes + byte, 0, 2);
+        prefetch_upcoming(row, BLOCK * element_bytes(dtype));
         const Source source = row_source(dtype, row, hides_tokens, block * BLOCK);
         Tally tally = empty_tally();
         if (stored)

@@ -39,7 +39,8 @@ typedef struct {
     int blocks;
     bool from_logits;
     bool writes_probs;
-    const char *upcoming; // the logits of this thread's next row, where that is known
+    const char *upcoming;     // the logits of this thread's next row, where that is known
+    ptrdiff_t upcoming_bytes; // that are left to prefetch
     bool has_dense_bias;
     bool hides_tokens;
     uint64_t *visible; // if so, a bit for each id that is neither banned nor patched
@@ -92,7 +93,7 @@ SHARED bool allocate_row(Row *row, const Job *job) {
     row->from_logits = job->from_logits;
     row->writes_probs = job_has(job, OUT_DENSE) &&
                         (job->function == FUNCTION_SAMPLE || job->function == FUNCTION_SOFTMAX);
-    row->upcoming = NULL;
+    row->upcoming_bytes = 0;
     char *memory = sampler_thread_scratch(lay_out(row, NULL));
     lay_out(row, memory);
     return memory != NULL;
@@ -102,6 +103,14 @@ SHARED int block_length(int length, int block) { return smaller(BLOCK, length - 
 
 SHARED Floats block_maxima(const Row *row, int block) {
     return load(row->tile_maxima + (ptrdiff_t)block * LANES);
+}
+
+// Steps that arithmetic holds up leave memory free to bring a little more of the next row.
+SHARED void prefetch_upcoming(Row *row, int bytes) {
+    if (row->upcoming_bytes < bytes) return;
+    for (int byte = 0; byte < bytes; byte += 64) __builtin_prefetch(row->upcoming + byte, 0, 2);
+    row->upcoming += bytes;
+    row->upcoming_bytes -= bytes;
 }
 
 SHARED int row_workers(const Row *row) {

@@ -43,9 +43,9 @@ bool RUN_ROWS(const Job *job, int64_t begin, int64_t end) {
         const RowIndex index = unmapped_row(job, number);
         RowIndex next = index;
         advance_row(job, &next);
-        row.upcoming = next.number < end && map_row(job, &next)
-                           ? operand_address(job, ARG_LOGITS, &next)
-                           : NULL;
+        const bool has_next = next.number < end && map_row(job, &next);
+        row.upcoming = has_next ? operand_address(job, ARG_LOGITS, &next) : NULL;
+        row.upcoming_bytes = has_next ? row.length * job->operands[ARG_LOGITS].step : 0;
         run_output_row(&row, job, index);
     }
     return true;

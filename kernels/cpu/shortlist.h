@@ -84,6 +84,7 @@ static void gather_hot_blocks(Row *row, Heat heat, float lowest) {
         const int first = row->hot_blocks[hot] * BLOCK;
         const int count = smaller(BLOCK, row->length - first);
         const Span span = load_span(row, first, count, buffer);
+        prefetch_upcoming(row, 256);
         if (count < BLOCK)
             list_sparse(&list, span, first, count, lowest);
         else if (sparse)
