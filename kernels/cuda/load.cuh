@@ -22,15 +22,29 @@ DEVICE Vector<DTYPE> fetch_beside(OperandId source, int id) {
 }
 
 template <int DTYPE>
-DEVICE_CALL Vector<DTYPE> edit(Vector<DTYPE> logits, int vector) {
-    constexpr int SIZE = Vector<DTYPE>::SIZE;
-    const int id = vector_id<DTYPE>(&on_chip()->slice, vector);
-    if (has_dense_bias(&on_chip()->task)) {
-        const Vector<DTYPE> bias = fetch_beside<DTYPE>(ARG_BIAS, id);
-        UNROLL
-        for (int i = 0; i < SIZE; i++) logits.at[i] += bias.at[i];
-    }
+DEVICE_CALL Vector<DTYPE> add_dense_bias(Vector<DTYPE> logits, int vector) {
+    const Vector<DTYPE> bias =
+        fetch_beside<DTYPE>(ARG_BIAS, vector_id<DTYPE>(&on_chip()->slice, vector));
+    UNROLL
+    for (int i = 0; i < Vector<DTYPE>::SIZE; i++) logits.at[i] += bias.at[i];
+    return logits;
+}
 
+// The mask's bits for a vector's tokens, from the lowest bit up.
+template <int DTYPE>
+DEVICE uint32_t fetch_allowed(int vector) {
+    const Strip *mask = strip(ARG_ALLOWED);
+    if (!mask->given) return UINT32_MAX;
+    const int id = vector_id<DTYPE>(&on_chip()->slice, vector);
+    const bool straddles = (id & 31) + Vector<DTYPE>::SIZE > 32;
+    const uint64_t next = straddles ? allowed_word(mask, (id >> 5) + 1) : 0;
+    return (uint32_t)((next << 32 | allowed_word(mask, id >> 5)) >> (id & 31));
+}
+
+template <int DTYPE>
+DEVICE Vector<DTYPE> apply_edits(Vector<DTYPE> logits, int vector, uint32_t allowed) {
+    constexpr int SIZE = Vector<DTYPE>::SIZE;
+    if (has_dense_bias(&on_chip()->task)) logits = add_dense_bias(logits, vector);
     const Patches *patches = &on_chip()->patches;
     const int position = vector * SIZE;
     const uint32_t touched =
@@ -41,17 +55,14 @@ DEVICE_CALL Vector<DTYPE> edit(Vector<DTYPE> logits, int vector) {
         for (int i = 0; i < SIZE; i++)
             if (touched >> i & 1) logits.at[i] = float_of(*patched++);
     }
-
-    const Strip *mask = strip(ARG_ALLOWED);
-    if (mask->given) {
-        const uint64_t words =
-            (uint64_t)allowed_word(mask, (id + SIZE - 1) >> 5) << 32 | allowed_word(mask, id >> 5);
-        const uint32_t allowed = (uint32_t)(words >> (id & 31));
-        UNROLL
-        for (int i = 0; i < SIZE; i++)
-            if (!(allowed >> i & 1)) logits.at[i] = -INFINITY;
-    }
+    UNROLL
+    for (int i = 0; i < SIZE; i++) logits.at[i] = choose(allowed >> i & 1, logits.at[i], -INFINITY);
     return logits;
+}
+
+template <int DTYPE>
+DEVICE_CALL Vector<DTYPE> edit(Vector<DTYPE> logits, int vector) {
+    return apply_edits(logits, vector, fetch_allowed<DTYPE>(vector));
 }
 
 template <int DTYPE>

@@ -9,6 +9,14 @@
 DEVICE uint32_t key_keeping_nan(float value) { return value == value ? key_of(value) : KEY_OF_NAN; }
 
 template <int DTYPE>
+DEVICE float largest_of(Vector<DTYPE> values) {
+    float max = values.at[0];
+    UNROLL
+    for (int i = 1; i < Vector<DTYPE>::SIZE; i++) max = max_keeping_nan(max, values.at[i]);
+    return max;
+}
+
+template <int DTYPE>
 DEVICE float vector_max(uint4 raw) {
 #ifdef HAS_PAIR_MAX
     if (DTYPE != DTYPE_FLOAT32) {
@@ -17,23 +25,19 @@ DEVICE float vector_max(uint4 raw) {
         return max_keeping_nan(unpack<DTYPE>(raw).at[0], unpack<DTYPE>(raw).at[1]);
     }
 #endif
-    const Vector<DTYPE> values = unpack<DTYPE>(raw);
-    float max = values.at[0];
-    UNROLL
-    for (int i = 1; i < Vector<DTYPE>::SIZE; i++) max = max_keeping_nan(max, values.at[i]);
-    return max;
+    return largest_of(unpack<DTYPE>(raw));
 }
 
 // The loop that most calls spend most of their time in: eight loads in flight, and no calls.
-// Returns the smallest element where those are weights.
+// Starts this thread's tile maxima, and returns the smallest element where those are weights.
 template <int DTYPE>
-DEVICE float scan_whole_vectors(const Slice *slice) {
+DEVICE float scan_whole_vectors(const Slice *slice, int end) {
     float maxima[TILES_PER_THREAD];
     float min = 0.0F;
     UNROLL
     for (int tile = 0; tile < TILES_PER_THREAD; tile++) maxima[tile] = -INFINITY;
     NO_UNROLL
-    for (int first = thread_index(); first < slice->first_whole + slice->wholes; first += TILES) {
+    for (int first = thread_index(); first < end; first += TILES) {
         uint4 raw[TILES_PER_THREAD];
         UNROLL
         for (int tile = 0; tile < TILES_PER_THREAD; tile++) {
@@ -60,16 +64,46 @@ DEVICE float scan_whole_vectors(const Slice *slice) {
     return min;
 }
 
-// Returns the vector's smallest element.
+template <int DTYPE>
+DEVICE void raise_tile(int vector, Vector<DTYPE> logits) {
+    float *tile = &on_chip()->tile_maxima[vector & (TILES - 1)];
+    *tile = max_keeping_nan(*tile, largest_of(logits));
+}
+
+// As many vectors as registers allow are in flight, with their masks, before any is edited.
+template <int DTYPE>
+DEVICE_CALL void scan_edited_whole_vectors() {
+    constexpr int AT_ONCE = 4;
+    const Slice *slice = &on_chip()->slice;
+    for (int first = thread_index(); first < slice->vectors; first += AT_ONCE * THREADS) {
+        uint4 raw[AT_ONCE] = {};
+        uint32_t allowed[AT_ONCE] = {};
+        UNROLL
+        for (int i = 0; i < AT_ONCE; i++) {
+            const int vector = first + i * THREADS;
+            prefetch_vector(slice, vector + TILES);
+            if (is_whole(slice, vector)) raw[i] = load_16_bytes(whole_address(slice, vector));
+            allowed[i] = fetch_allowed<DTYPE>(vector);
+        }
+        UNROLL
+        for (int i = 0; i < AT_ONCE; i++) {
+            const int vector = first + i * THREADS;
+            if (is_whole(slice, vector))
+                raise_tile(vector, apply_edits(unpack<DTYPE>(raw[i]), vector, allowed[i]));
+        }
+    }
+}
+
+// For a vector that is not whole. Returns its smallest element.
 template <int DTYPE>
 DEVICE_CALL float scan_vector(int vector) {
     const Slice *slice = &on_chip()->slice;
     const Vector<DTYPE> logits = logits_of<DTYPE>(fetch<DTYPE>(slice, vector), vector);
-    float *max = &on_chip()->tile_maxima[vector & (TILES - 1)];
+    raise_tile(vector, logits);
     float min = 0.0F;
     UNROLL
     for (int i = 0; i < Vector<DTYPE>::SIZE; i++) {
-        *max = max_keeping_nan(*max, logits.at[i]);
+
         if (is_below(vector_id<DTYPE>(slice, vector) + i, slice->length))
             min = fminf(min, logits.at[i]);
     }
@@ -79,20 +113,18 @@ DEVICE_CALL float scan_vector(int vector) {
 // Fills this thread's tile maxima and group keys.
 template <int DTYPE>
 DEVICE void scan_slice() {
-    Slice plain = on_chip()->slice;
-    if (on_chip()->edited) plain.wholes = 0;
-    float min = scan_whole_vectors<DTYPE>(&plain);
+    const Slice slice = on_chip()->slice;
+    float min = scan_whole_vectors<DTYPE>(&slice, on_chip()->edited ? 0 : slice.vectors);
+    if (on_chip()->edited) scan_edited_whole_vectors<DTYPE>();
 
-    const int last = plain.vectors - 1;
-    if (plain.wholes == 0) {
+    const int last = slice.vectors - 1;
+    if (slice.wholes == 0) {
         NO_UNROLL
-        for (int vector = thread_index(); vector <= last; vector += THREADS) {
-            prefetch_vector(&on_chip()->slice, vector + TILES);
+        for (int vector = thread_index(); vector <= last; vector += THREADS)
             min = fminf(min, scan_vector<DTYPE>(vector));
-        }
     } else {
-        if (thread_index() == 0 && !is_whole(&plain, 0)) min = fminf(min, scan_vector<DTYPE>(0));
-        if (thread_index() == (last & (THREADS - 1)) && !is_whole(&plain, last))
+        if (thread_index() == 0 && !is_whole(&slice, 0)) min = fminf(min, scan_vector<DTYPE>(0));
+        if (thread_index() == (last & (THREADS - 1)) && !is_whole(&slice, last))
             min = fminf(min, scan_vector<DTYPE>(last));
     }
 

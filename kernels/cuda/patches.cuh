@@ -23,6 +23,42 @@ DEVICE uint32_t patch_entry(const Patches *patches, int position) {
 
 typedef enum { MARK_TOKENS, RECORD_EDITS } PatchStep;
 
+enum { IDS_AT_ONCE = 4 };
+
+DEVICE_CALL int64_t fetch_id(const char *address, int dtype) {
+    return read_integer(address, dtype);
+}
+
+// A thread's next few ids, with -1 past the end. The usual dtypes have all their loads in flight.
+DEVICE void fetch_ids(const Strip *ids, uint32_t first, uint32_t count, int64_t *fetched) {
+    UNROLL
+    for (uint32_t i = 0, place = first; i < IDS_AT_ONCE; i++, place += THREADS) {
+        const char *address = strip_address(ids, (int)(place < count ? place : first));
+        if (ids->dtype == DTYPE_INT64)
+            fetched[i] = read_integer(address, DTYPE_INT64);
+        else if (ids->dtype == DTYPE_INT32)
+            fetched[i] = read_integer(address, DTYPE_INT32);
+        else
+            fetched[i] = fetch_id(address, ids->dtype);
+    }
+    UNROLL
+    for (uint32_t i = 0; i < IDS_AT_ONCE; i++)
+        if (first + i * THREADS >= count) fetched[i] = -1;
+}
+
+DEVICE void record_edit(const Patches *patches, OperandId source, int position, uint32_t place,
+                        int prompt) {
+    // Unmarked if the caller changed the ids between the two steps.
+    if (!(patches->touched[position >> 5] >> (position & 31) & 1)) return;
+    const uint32_t entry = patch_entry(patches, position);
+    if (source == ARG_BIAS_IDS) {
+        atomic_max(&patches->bias_ends[entry], place + 1);
+        return;
+    }
+    atomic_or(&patches->history[entry], IN_HISTORY);
+    if (place >= (uint32_t)prompt) atomic_add(&patches->history[entry], 1);
+}
+
 // Visits the first `count` ids of the history, draft or bias. Returns false if one that this
 // thread saw is out of range.
 DEVICE_CALL bool visit_ids(PatchStep step, OperandId source, int count, int prompt, int positions) {
@@ -30,23 +66,19 @@ DEVICE_CALL bool visit_ids(PatchStep step, OperandId source, int count, int prom
     const Strip ids = *strip(source);
     const Slice *slice = &on_chip()->slice;
     bool in_range = true;
-    for (int64_t place = thread_index(); place < count; place += THREADS) {
-        const int64_t id = strip_integer(&ids, (int)place);
-        in_range &= id_in_range(id, slice->length);
-        if ((uint64_t)id >= (uint64_t)slice->length) continue;
-        const int position = (int)id - slice->first_id;
-        if (!is_below(position, positions)) continue;
-        const uint32_t bit = 1U << (position & 31);
-        if (step == MARK_TOKENS) {
-            atomic_or(&patches.touched[position >> 5], bit);
-        } else if (!(patches.touched[position >> 5] & bit)) {
-            continue; // the caller changed the ids between the two steps
-        } else if (source == ARG_BIAS_IDS) {
-            atomic_max(&patches.bias_ends[patch_entry(&patches, position)], (uint32_t)place + 1);
-        } else {
-            uint32_t *history = &patches.history[patch_entry(&patches, position)];
-            atomic_or(history, IN_HISTORY);
-            if (place >= prompt) atomic_add(history, 1);
+    for (uint32_t first = thread_index(); first < (uint32_t)count; first += IDS_AT_ONCE * THREADS) {
+        int64_t fetched[IDS_AT_ONCE];
+        fetch_ids(&ids, first, count, fetched);
+        UNROLL
+        for (int i = 0; i < IDS_AT_ONCE; i++) {
+            in_range &= id_in_range(fetched[i], slice->length);
+            if ((uint64_t)fetched[i] >= (uint64_t)slice->length) continue;
+            const int position = (int)fetched[i] - slice->first_id;
+            if (!is_below(position, positions)) continue;
+            if (step == MARK_TOKENS)
+                atomic_or(&patches.touched[position >> 5], 1U << (position & 31));
+            else
+                record_edit(&patches, source, position, first + i * THREADS, prompt);
         }
     }
     return in_range;
@@ -67,7 +99,10 @@ DEVICE void assign_entries(const Patches *patches, int words) {
         uint32_t entry = bits ? atomic_add(&on_chip()->patch_count, count_bits(bits)) : 0;
         patches->first_entries[word] = entry;
         for (; bits; bits &= bits - 1, entry++) {
-            patches->logits[entry] = word * 32 + lowest_bit(bits);
+            const int position = word * 32 + lowest_bit(bits);
+            if (!strip(ARG_LOGITS)->inlined)
+                prefetch(strip_address(strip(ARG_LOGITS), on_chip()->slice.first_id + position));
+            patches->logits[entry] = position;
             patches->history[entry] = 0;
             patches->bias_ends[entry] = 0;
         }
