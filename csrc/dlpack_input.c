@@ -81,6 +81,12 @@ static bool wrong_dtype(const Array *array, DLDataType type, const DtypeSet *acc
                       accepted->rule, type.code, type.bits, type.lanes);
 }
 
+// Some versions of CuPy divide a negative stride by the element's size as if it were unsigned.
+static int64_t signed_stride(int64_t stride, int64_t element) {
+    uint64_t bytes = 0;
+    return __builtin_mul_overflow(stride, element, &bytes) ? stride : (int64_t)bytes / element;
+}
+
 // False, with no error, for lengths and strides that no memory could hold.
 static bool copy_layout(Array *array, const DLTensor *tensor) {
     const int64_t element = dtypes[array->dtype].bytes;
@@ -94,7 +100,7 @@ static bool copy_layout(Array *array, const DLTensor *tensor) {
     const int64_t *strides = tensor->strides ? tensor->strides : array->stride;
     for (int axis = 0; axis < tensor->ndim; axis++) {
         // Producers leave any value in a stride that is never taken.
-        const int64_t stride = tensor->shape[axis] > 1 ? strides[axis] : 1;
+        const int64_t stride = tensor->shape[axis] > 1 ? signed_stride(strides[axis], element) : 1;
         int64_t span = 0;
         if (__builtin_mul_overflow(stride, element, &array->stride[axis]) ||
             __builtin_mul_overflow(array->stride[axis], tensor->shape[axis], &span))

@@ -96,6 +96,13 @@ def test_the_deleter_runs_once_and_may_be_null(logits):
     assert len(calls) == 1
 
 
+def test_a_negative_stride_may_have_been_divided_as_unsigned_as_in_cupy(logits):
+    flipped = logits[::-1, ::-1]
+    strides = int64s(*(stride % 2**64 // flipped.itemsize for stride in flipped.strides))
+    result = sampler.softmax(Producer(flipped, strides=strides))
+    assert np.array_equal(np.from_dlpack(result), sampler.softmax(flipped))
+
+
 BROKEN = [
     (lambda x: versioned_capsule(x, major=2), ValueError, "DLPack version 1, got version 2"),
     (lambda x: capsule_new(x.ctypes.data, b"other", None), ValueError, "named 'other'"),
