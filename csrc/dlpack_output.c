@@ -12,12 +12,18 @@ typedef struct {
     atomic_int references;
     Dtype dtype;
     size_t bytes;
-    GpuQueue queue; // where it is written, and freed
+    GpuQueue queue; // comes after its writing, and frees it
     DLTensor tensor;
     int64_t layout[]; // the shape, the strides, and on the host the data
 } Buffer;
 
 static bool on_gpu(const Buffer *buffer) { return buffer->tensor.device.device_type == kDLCUDA; }
+
+// A thread's own stream has one handle in every thread. The legacy one, NULL, waits for them all.
+static void *stream_for_any_thread(void *stream) {
+    enum { PER_THREAD = 2 };
+    return (uintptr_t)stream == PER_THREAD ? NULL : stream;
+}
 
 static char *align_up(char *address, size_t multiple) {
     return address + (-(uintptr_t)address & (multiple - 1));
@@ -44,7 +50,8 @@ static Buffer *new_buffer(const Shape *shape, Dtype dtype, const GpuQueue *queue
     atomic_init(&buffer->references, 1);
     buffer->dtype = dtype;
     buffer->bytes = bytes;
-    buffer->queue = queue ? *queue : (GpuQueue){0};
+    buffer->queue =
+        queue ? (GpuQueue){queue->device, stream_for_any_thread(queue->stream)} : (GpuQueue){0};
     buffer->tensor = (DLTensor){.device = {queue ? kDLCUDA : kDLCPU, buffer->queue.device},
                                 .ndim = shape->rank,
                                 .dtype = dlpack_dtype(dtype),
@@ -100,7 +107,7 @@ static Export *new_export(Buffer *buffer, bool versioned, uint64_t flags, void *
     if (!export) return (Export *)PyErr_NoMemory();
     atomic_fetch_add(&buffer->references, 1);
     export->buffer = buffer;
-    export->stream = stream;
+    export->stream = stream_for_any_thread(stream);
     if (versioned)
         export->versioned = (DLManagedTensorVersioned){{DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
                                                        export,

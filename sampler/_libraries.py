@@ -58,8 +58,36 @@ def _cupy_array(cupy: Any) -> Library:
     )
 
 
+class JaxCopier:
+    """Copies GPU results into JAX's own memory, and keeps each until its copy is done.
+
+    JAX lets go of borrowed GPU memory once its last use is queued, on a stream that it never names.
+    """
+
+    def __init__(self, jax: Any) -> None:
+        self._jax = jax
+        # The second result is ready when the first is, and no caller can delete or donate it.
+        self._copy = jax.jit(lambda array: (jax.numpy.copy(array), jax.numpy.zeros(())))
+        self._in_use: dict[int, tuple[Any, Any]] = {}
+
+    def __call__(self, result: Any) -> Any:
+        for key, (_, done) in self._in_use.copy().items():
+            if done.is_ready():
+                self._in_use.pop(key, None)
+        with self._jax.ensure_compile_time_eval():
+            copy, done = self._copy(self._jax.numpy.from_dlpack(result))
+        self._in_use[id(done)] = result, done
+        return copy
+
+
 def _jax_array(jax: Any) -> Library:
-    return Library(from_dlpack=jax.numpy.from_dlpack, is_immutable=True)
+    copy = JaxCopier(jax)
+
+    def from_dlpack(result: Any) -> Any:
+        on_gpu = result.__dlpack_device__()[0] in DLPACK_GPU_DEVICES
+        return copy(result) if on_gpu else jax.numpy.from_dlpack(result)
+
+    return Library(from_dlpack=from_dlpack, is_immutable=True)
 
 
 def _numpy_generator(numpy: Any) -> Library:

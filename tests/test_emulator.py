@@ -60,6 +60,7 @@ def test_threads_run_in_the_chosen_order():
         ("divergent cluster barrier", "never reaches.*cluster barrier"),
         ("misaligned vector", "16-byte read is misaligned"),
         ("vector from the parameter", "16-byte read .*pageable"),
+        ("prefetch of the parameter", "1-byte read .*pageable"),
         ("no such peer", "cluster_peer out of bounds"),
         *(
             pytest.param(*case, marks=watched)

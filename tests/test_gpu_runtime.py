@@ -94,6 +94,39 @@ def test_a_result_dropped_during_a_capture_of_its_stream_is_freed_later(library)
     assert counted.allocations == 0
 
 
+def test_a_blocking_stream_can_capture_arrays_of_the_legacy_stream(library):
+    logits, out = emulator.to_device(LOGITS), emulator.to_device(LOGITS * 0)
+    with emulator.Graph(emulator.Stream(blocking=True)) as graph, ThreadPoolExecutor(1) as pool:
+        # That thread's current stream is the legacy one.
+        pool.submit(library.softmax, logits, out=out, stream=graph.stream).result()
+    graph.replay()
+    assert np.array_equal(out.numpy(), sampler.softmax(LOGITS))
+
+
+def test_a_result_of_a_threads_own_stream_is_ready_for_another_thread(library):
+    logits = plain(LOGITS)
+    with ThreadPoolExecutor(1) as pool:
+        result = pool.submit(library.softmax, logits, stream=runtime.PER_THREAD_STREAM).result()
+    with emulator.Stream():
+        assert np.array_equal(emulator.from_dlpack(result).numpy(), sampler.softmax(LOGITS))
+
+
+def test_a_result_read_on_a_threads_own_stream_may_be_dropped_by_another_thread(library):
+    machine, copy, stream = runtime.machine(), plain(LOGITS * 0), emulator.Stream()
+
+    def consume():
+        result = library.softmax(plain(LOGITS), stream=stream)
+        capsule = result.__dlpack__(stream=runtime.PER_THREAD_STREAM)
+        source = emulator.tensors.tensor_in(capsule).data
+        machine.queue_copy(copy.address, source, LOGITS.nbytes, runtime.PER_THREAD_STREAM)
+        return capsule
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(consume).result()
+    stream.synchronize()  # the one that frees the result
+    assert np.array_equal(copy.numpy(), sampler.softmax(LOGITS))
+
+
 def test_managed_memory_is_read_in_place_by_any_gpu(library):
     top_k = emulator.to_device(np.full(3, 40), "managed", device=0)
     with emulator.counting() as counted:
@@ -170,7 +203,7 @@ def test_the_first_call_may_come_inside_a_capture(fresh_machine):
     address = machine.allocate(2, LOGITS.nbytes, 0)
     machine.copy_now(address, LOGITS.ctypes.data, LOGITS.nbytes)
     logits = PlainTensor(address, LOGITS.dtype, LOGITS.shape, LOGITS.strides, None)
-    stream = machine.new_stream(0)
+    stream = machine.new_stream(0, False)
     graph = machine.begin_capture(stream)
     machine.module.softmax(logits, out=logits, stream=stream)
     assert machine.end_capture(graph) == machine.launch_graph(graph, stream) == 0

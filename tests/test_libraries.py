@@ -161,6 +161,18 @@ def test_jax_in_jax_out(logits, dtype, x64):
     assert_same_bits(probs, sampler.softmax(logits))
 
 
+@pytest.mark.parametrize("x64", [False, True])
+def test_jax_gets_its_own_copy_of_a_gpu_result(x64):
+    result = np.arange(64)  # stands for one
+    with jax.enable_x64(x64):
+        copy = sampler._libraries.JaxCopier(jax)
+        first = copy(result).block_until_ready()
+        copy(np.arange(3)).delete()
+        copy(np.arange(3))
+    assert first.unsafe_buffer_pointer() != result.ctypes.data
+    assert first.tolist() == result.tolist()
+
+
 def test_jax_arrays_are_never_written(logits):
     x = jnp.asarray(logits)
     with pytest.raises(ValueError, match="out must be writable"):

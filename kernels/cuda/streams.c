@@ -34,7 +34,11 @@ static cudaError_t order_streams(cudaStream_t later, cudaStream_t earlier) {
     bool later_captured = false;
     bool earlier_captured = false;
     cudaError_t error = stream_is_capturing(later, &later_captured);
-    if (!error) error = stream_is_capturing(earlier, &earlier_captured);
+    cudaError_t earlier_error = stream_is_capturing(earlier, &earlier_captured);
+    if (!error) error = earlier_error;
+    // The legacy stream is never captured, but gives this answer while a blocking stream is.
+    if (error == cudaErrorStreamCaptureImplicit && (later_captured || earlier_captured))
+        return cudaSuccess;
     // Captured work runs when its graph is launched, so it has no order with live work. Linking the
     // two would break the capture, or draw the live stream into it.
     if (error || later_captured != earlier_captured) return error;

@@ -224,6 +224,12 @@ void check_vector_access(const void *address, size_t bytes, bool is_write) {
     if (!is_write) counters.bytes_read_16_at_a_time += (int64_t)bytes;
 }
 
+// PTX defines it for global memory alone, and promises nothing for other addresses.
+void check_prefetch(const void *address) {
+    const Access access = {(uintptr_t)address, 1, READ, __builtin_return_address(0)};
+    if (access.address < recent.begin || access.address >= recent.end) find_allocation(access);
+}
+
 // NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp)
 #define HOOK(name, bytes, kind, aligned)                                                           \
     extern "C" void __tsan_##name##bytes(void *address) {                                          \

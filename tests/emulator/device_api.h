@@ -32,6 +32,7 @@ void cluster_arrive(Site site);
 void *peer_address(const void *own, int rank);
 
 void check_atomic(const void *address, size_t bytes);
+void check_prefetch(const void *address);
 void check_vector_access(const void *address, size_t bytes, bool is_write);
 void require(bool holds, const char *otherwise);
 

@@ -116,7 +116,7 @@ DEVICE void store_8_bytes(void *address, uint2 value) {
     emulator::check_vector_access(address, 8, true);
     unwatched_write(address, value);
 }
-DEVICE void prefetch(const void *) {}
+DEVICE void prefetch(const void *address) { emulator::check_prefetch(address); }
 
 DEVICE uint16_t hardware_float16_from(float value) {
     emulator::require(value == value, "hardware_float16_from was given NaN");

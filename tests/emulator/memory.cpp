@@ -289,6 +289,11 @@ EXPORT void emulator_copy_now(void *to, const void *from, size_t bytes) {
         record_fault("a test copied memory that has been freed");
 }
 
+EXPORT cudaError_t emulator_queue_copy(void *to, const void *from, size_t bytes,
+                                       cudaStream_t handle) {
+    return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, handle);
+}
+
 EXPORT cudaError_t emulator_queue_upload(void *to, const char *from, size_t bytes,
                                          cudaStream_t handle) {
     Locked locked(runtime_lock);

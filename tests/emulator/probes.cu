@@ -100,6 +100,7 @@ const std::map<std::string, Kernel> PROBES = {
      }},
     {"vector from the parameter",
      [](const Parameter &in) { shared_words()[thread_index()] = load_16_bytes(&in).x; }},
+    {"prefetch of the parameter", [](const Parameter &in) { prefetch(&in); }},
     {"past global memory", [](const Parameter &in) { in.words[own_number() + 1] = 0; }},
     {"before global memory", [](const Parameter &in) { in.words[(int)own_number() - 1] = 0; }},
     {"past shared memory", [](const Parameter &) { shared_words()[thread_index() + 1] = 0; }},

@@ -13,7 +13,7 @@ from .build import MODULE, SANITIZED, build
 
 CARDS = ("H100", "T4", "A100", "RTX 4090", "RTX 5090")  # cuda:0 to cuda:4
 ORDERS = {"forward": -1, "reverse": -2}
-LEGACY_STREAM = 1
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 REMOVED_BARRIER = "EMULATOR_REMOVED_BARRIER"  # a variable such as "select.cuh:92"
 
 
@@ -45,7 +45,7 @@ SIGNATURES = {
     "last_reason": (c_char_p,),
     "current_device": (c_int,),
     "set_current_device": (None, c_int),
-    "new_stream": (c_void_p, c_int),
+    "new_stream": (c_void_p, c_int, c_int),
     "finish": (c_int, c_void_p),
     "order": (c_int, c_void_p, c_void_p),
     "begin_capture": (c_void_p, c_void_p),
@@ -55,6 +55,7 @@ SIGNATURES = {
     "allocate": (c_void_p, c_int, c_size_t, c_size_t),
     "free": (None, c_void_p, c_void_p),
     "copy_now": (None, c_void_p, c_void_p, c_size_t),
+    "queue_copy": (c_int, c_void_p, c_void_p, c_size_t, c_void_p),
     "queue_upload": (c_int, c_void_p, c_char_p, c_size_t, c_void_p),
     "launch_probe": (c_int, c_char_p, c_void_p, c_int, c_int, c_int),
 }
@@ -152,9 +153,9 @@ class Stream:
 
     current = threading.local()
 
-    def __init__(self, device=None):
+    def __init__(self, device=None, blocking=False):
         self.device = current_device() if device is None else device
-        self.cuda_stream = machine().new_stream(self.device)
+        self.cuda_stream = machine().new_stream(self.device, blocking)
 
     @classmethod
     def entered(cls):

@@ -1,5 +1,5 @@
 // Streams that put work off until somebody waits for it, events, and graph capture. Stricter than
-// CUDA: no stream is ordered with a default stream unless an event says so.
+// CUDA: the legacy stream waits for blocking streams, but they do not wait for it.
 #include "emulator.h"
 
 #include <algorithm>
@@ -24,6 +24,7 @@ struct Graph {
 
 struct CUstream_st {
     int device;
+    bool is_blocking;
     std::deque<std::pair<Timing, Work>> queue;
     int64_t started = 0;
     bool is_running = false;
@@ -60,14 +61,18 @@ std::set<CUstream_st *> &streams = *new std::set<CUstream_st *>;
 std::set<Graph *> captures;
 thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
 
-CUstream_st *new_stream(int device) { return *streams.insert(new CUstream_st{device, {}}).first; }
+CUstream_st *new_stream(int device, bool is_blocking) {
+    return *streams.insert(new CUstream_st{device, is_blocking, {}}).first;
+}
+
+bool is_legacy(cudaStream_t handle) { return !handle || handle == cudaStreamLegacy; }
 
 CUstream_st *stream_of(cudaStream_t handle) {
     static std::map<int, CUstream_st *> legacy;
     static thread_local std::map<int, CUstream_st *> per_thread;
-    if (handle && handle != cudaStreamLegacy && handle != cudaStreamPerThread) return handle;
+    if (!is_legacy(handle) && handle != cudaStreamPerThread) return handle;
     CUstream_st *&stream = (handle == cudaStreamPerThread ? per_thread : legacy)[current_device()];
-    if (!stream) stream = new_stream(current_device());
+    if (!stream) stream = new_stream(current_device(), handle == cudaStreamPerThread);
     return stream;
 }
 
@@ -76,13 +81,38 @@ cudaError_t break_capture(Graph *capture, cudaError_t error, const std::string &
     return refuse(error, reason);
 }
 
-cudaError_t wait_in_capture(CUstream_st *stream, const CUevent_st &event, bool is_legacy) {
+// What work on a stream waits for without being told to.
+std::vector<CUstream_st *> implied_streams(cudaStream_t handle) {
+    std::vector<CUstream_st *> implied;
+    if (!is_legacy(handle)) return implied;
+    for (CUstream_st *stream : streams)
+        if (stream->is_blocking && stream->device == current_device()) implied.push_back(stream);
+    return implied;
+}
+
+Work wait_for(CUstream_st *stream, int64_t position) {
+    return [=] { stream->run_until(position); };
+}
+
+cudaError_t queue_implied_waits(cudaStream_t handle) {
+    for (CUstream_st *other : implied_streams(handle)) {
+        if (other->capture)
+            return break_capture(other->capture, cudaErrorStreamCaptureImplicit,
+                                 "the legacy stream was used while a blocking one is captured");
+        if (!other->queue.empty())
+            stream_of(handle)->queue.emplace_back(Timing::late, wait_for(other, other->queued()));
+    }
+    return cudaSuccess;
+}
+
+cudaError_t wait_in_capture(cudaStream_t handle, const CUevent_st &event) {
+    CUstream_st *stream = stream_of(handle);
     if (!event.capture || (stream->capture && stream->capture != event.capture))
         return break_capture(stream->capture, cudaErrorStreamCaptureIsolation,
                              "a captured stream waited for work outside its capture");
     if (!captures.count(event.capture))
         return refuse(cudaErrorInvalidValue, "a wait for an event of a capture that has ended");
-    if (is_legacy)
+    if (is_legacy(handle))
         return break_capture(event.capture, cudaErrorStreamCaptureImplicit,
                              "the legacy stream waited for a captured event");
     stream->capture = event.capture;
@@ -103,6 +133,7 @@ bool emulator::is_captured(cudaStream_t handle) { return stream_of(handle)->capt
 
 cudaError_t emulator::enqueue(cudaStream_t handle, Timing timing, Work work) {
     if (cudaError_t error = check_stream(handle)) return error;
+    if (cudaError_t error = queue_implied_waits(handle)) return error;
     CUstream_st *stream = stream_of(handle);
     if (Graph *capture = stream->capture) {
         if (capture->invalidated)
@@ -132,6 +163,10 @@ cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode *mode) {
 cudaError_t cudaStreamIsCapturing(cudaStream_t handle, cudaStreamCaptureStatus *status) {
     Locked locked(runtime_lock);
     if (cudaError_t error = check_stream(handle)) return error;
+    for (const CUstream_st *other : implied_streams(handle))
+        if (other->capture)
+            return refuse(cudaErrorStreamCaptureImplicit,
+                          "the legacy stream is unusable while a blocking one is captured");
     Graph *capture = stream_of(handle)->capture;
     *status = cudaStreamCaptureStatusNone;
     if (capture)
@@ -173,6 +208,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
     CUstream_st *stream = stream_of(handle);
     if (event->device != stream->device)
         return refuse(cudaErrorInvalidResourceHandle, "an event recorded on another device");
+    if (cudaError_t error = queue_implied_waits(handle)) return error;
     event->stream = stream;
     event->position = stream->queued();
     event->capture = stream->capture;
@@ -195,19 +231,16 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned
     Locked locked(runtime_lock);
     if (cudaError_t error = check_stream(handle)) return error;
     CUstream_st *stream = stream_of(handle);
-    if (stream->capture || event->capture)
-        return wait_in_capture(stream, *event, !handle || handle == cudaStreamLegacy);
+    if (stream->capture || event->capture) return wait_in_capture(handle, *event);
     if (!event->stream || event->stream->started >= event->position) return cudaSuccess;
-    return enqueue(handle, Timing::late, [other = event->stream, position = event->position] {
-        other->run_until(position);
-    });
+    return enqueue(handle, Timing::late, wait_for(event->stream, event->position));
 }
 
 // ---- For tests ---------------------------------------------------------------------------------
 
-EXPORT cudaStream_t emulator_new_stream(int device) {
+EXPORT cudaStream_t emulator_new_stream(int device, int is_blocking) {
     Locked locked(runtime_lock);
-    return new_stream(device);
+    return new_stream(device, is_blocking != 0);
 }
 
 // Runs one stream, or with NULL all of them, and is not counted as a wait.
