@@ -131,12 +131,15 @@ static size_t patch_table_bytes(const Job *job, int cluster_shift) {
     return capacity == 0 ? 0 : sizeof(uint32_t) * patch_table_words(words, capacity);
 }
 
-// Clusters were counted without a table, so with one as many blocks must fit as did then.
-static bool table_fits_on_chip(const Job *job, const Card *card, int cluster_shift) {
+// A table may not cost an SM its second block, unless there are SMs to spare. Large clusters were
+// counted with two blocks to an SM, and might not be placed with one.
+static bool table_fits_on_chip(const Job *job, const Card *card, int64_t clusters,
+                               int cluster_shift) {
     const size_t bytes = sizeof(OnChip) + patch_table_bytes(job, cluster_shift);
-    return bytes <= (size_t)card->shared_bytes_per_block &&
-           blocks_per_multiprocessor(card, bytes) ==
-               blocks_per_multiprocessor(card, sizeof(OnChip));
+    if (bytes > (size_t)card->shared_bytes_per_block) return false;
+    if (cluster_shift <= 2 && clusters << cluster_shift <= card->multiprocessors) return true;
+    return blocks_per_multiprocessor(card, bytes) ==
+           blocks_per_multiprocessor(card, sizeof(OnChip));
 }
 
 static int choose_cluster_shift(const Job *job, const Card *card, const LaunchOverride *override,
@@ -155,8 +158,8 @@ static int choose_cluster_shift(const Job *job, const Card *card, const LaunchOv
         const bool still_one_wave = clusters <= card->resident_clusters[shift + 1];
         const bool spills_from_l2 =
             !reads_rows_once(job) && rows_in_flight * row_bytes > (int64_t)card->l2_bytes * 3 / 4;
-        const bool brings_table_on_chip =
-            !table_fits_on_chip(job, card, shift) && table_fits_on_chip(job, card, shift + 1);
+        const bool brings_table_on_chip = !table_fits_on_chip(job, card, clusters, shift) &&
+                                          table_fits_on_chip(job, card, clusters, shift + 1);
         if (!still_one_wave && !spills_from_l2 && !brings_table_on_chip) break;
     }
     return shift;
@@ -191,7 +194,8 @@ static cudaError_t launch_rows(Launch *launch, const Card *card, const LaunchOve
 
     // Launches take turns with one workspace, so that it does not grow with the batch.
     if (table_bytes > 0 &&
-        (override->edits_in_global || !table_fits_on_chip(job, card, launch->cluster_shift))) {
+        (override->edits_in_global ||
+         !table_fits_on_chip(job, card, rows * launch->replicas, launch->cluster_shift))) {
         const size_t row_bytes = table_bytes * blocks_per_row;
         const int one_wave = card->resident_clusters[launch->cluster_shift];
         most_rows = smaller(
