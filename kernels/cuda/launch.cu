@@ -11,7 +11,8 @@ enum {
     // A block with less than about four vectors a thread costs more in barriers than it saves.
     FEWEST_SLICE_VECTORS = 960,
     MOST_ROWS_PER_LAUNCH = 1 << 24,
-    WORKSPACE_BYTES = 32 << 20,
+    // About a wave of rows with the longest usual histories.
+    WORKSPACE_BYTES = 128 << 20,
     // The driver keeps this much shared memory for each block.
     RESERVED_SHARED_BYTES = 1024,
 };
@@ -197,10 +198,7 @@ static cudaError_t launch_rows(Launch *launch, const Card *card, const LaunchOve
         (override->edits_in_global ||
          !table_fits_on_chip(job, card, rows * launch->replicas, launch->cluster_shift))) {
         const size_t row_bytes = table_bytes * blocks_per_row;
-        const int one_wave = card->resident_clusters[launch->cluster_shift];
-        most_rows = smaller(
-            most_rows, larger(smaller(one_wave, (int)(8 * (size_t)WORKSPACE_BYTES / row_bytes) + 1),
-                              (int)(WORKSPACE_BYTES / row_bytes)));
+        most_rows = smaller(most_rows, (int)(WORKSPACE_BYTES / row_bytes) + 1);
         RETURN_IF_FAILED(cudaMallocFromPoolAsync((void **)&launch->workspace,
                                                  row_bytes * (rows < most_rows ? rows : most_rows),
                                                  card->pool, stream));
