@@ -122,7 +122,10 @@ static bool describe(Array *array, const DLTensor *tensor, const DtypeSet *accep
         return value_error("%s must have 0 to %d axes, got %d", name, MAX_RANK, tensor->ndim);
     if ((tensor->ndim > 0 && !tensor->shape) || !copy_layout(array, tensor))
         return value_error("%s is a DLPack tensor with an impossible shape or strides", name);
-    if (is_empty(&array->shape)) return true;
+    if (is_empty(&array->shape)) { // it may have rows, but no address for them to be offsets of
+        memset(array->stride, 0, sizeof array->stride);
+        return true;
+    }
     if (!tensor->data)
         return value_error("%s has no memory: its DLPack data pointer is null", name);
     array->data = (char *)tensor->data + tensor->byte_offset;

@@ -78,6 +78,11 @@ def test_negative_strides_and_no_rows(logits):
     assert sampler.sample(Producer(logits[:0], data=None)).shape == (0,)
 
 
+def test_rows_of_empty_vectors_need_no_address(logits):
+    history = Producer(np.zeros((3, 0), np.int64), data=None, strides=int64s(-7, 1))
+    assert_same_bits(sampler.masked_probs(logits, history=history), sampler.masked_probs(logits))
+
+
 def test_a_capsule_is_used_up_by_a_call_but_not_by_a_refusal(logits):
     capsule = logits.__dlpack__()
     with pytest.raises(ValueError, match="top_p"):
