@@ -146,24 +146,38 @@ SHARED uint64_t block_total(const Walk *walk, const Measure *measure, Rank cut,
     return weigh_block(walk, measure, block, weights);
 }
 
+// For each block. In a batch the result is seldom in the cache, but fetching it early only helps
+// if it fits there beside this row and the next.
+SHARED ptrdiff_t result_bytes_to_prefetch(const Row *row) {
+    const ptrdiff_t usable_cache_bytes = 800 << 10;
+    const Strip *dense = task_strip(row->task, OUT_DENSE);
+    if (row->upcoming_bytes == 0 || !is_packed_floats(dense)) return 0;
+    return (2 * row->logits.step + dense->step) * row->length <= usable_cache_bytes
+               ? BLOCK * dense->step
+               : 0;
+}
+
 SHARED void weigh_whole_blocks(int dtype, bool hides_tokens, Row *row, Measure measure,
                                int blocks) {
     uint64_t *totals = row->running_totals;
 
     char *stored = row->stored_weights;
-
+    const char *result = task_strip(row->task, OUT_DENSE)->data;
+    const ptrdiff_t result_bytes = result_bytes_to_prefetch(row);
     // As constants, these turn an FMA, of which there are too many, into an addition.
     measure.kind = MEASURE_LOGITS;
     measure.prescale = 1.0F;
     for (ptrdiff_t block = 0; block < blocks; block++) {
         prefetch_upcoming(row, BLOCK * element_bytes(dtype));
+        for (ptrdiff_t byte = 0; byte < result_bytes; byte += 64)
+            __builtin_prefetch(result + block * result_bytes + byte, 1, 2);
         const Source source = row_source(dtype, row, hides_tokens, block * BLOCK);
         Tally tally = empty_tally();
         if (stored)
             weigh_span(SUM_WEIGHTS | STORE_WEIGHTS, measure, source, BLOCK, 1.0F,
                        stored + block * BLOCK * 4, &tally);
         else
-            weigh_span(SUM_WEIGHTS, measure, source, BLOCK, 1.0F, NULL, &tally);
+            weigh_span(SUM_WEIGHTS, measure, in_any_order(source), BLOCK, 1.0F, NULL, &tally);
         totals[block] = tally_total(tally, BLOCK);
     }
 }

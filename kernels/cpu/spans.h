@@ -119,6 +119,8 @@ SHARED Span view_span(const Strip *strip, int first, int count, float padding, f
     return (Span)buffer;
 }
 
+enum { BFLOAT16_PAIRS = -1 };
+
 // Packed elements for the loops that are compiled for each dtype, with and without a bitmap.
 typedef struct {
     const char *data;
@@ -130,7 +132,18 @@ typedef struct {
 
 SHARED Source span_source(Span span) { return (Source){span, DTYPE_FLOAT32, false, NULL, 0}; }
 
+// For sums over whole blocks. One load then gives two vectors of bfloat16, with no shuffle.
+SHARED Source in_any_order(Source source) {
+    if (source.dtype == DTYPE_BFLOAT16 && !source.hides_tokens) source.dtype = BFLOAT16_PAIRS;
+    return source;
+}
+
 SHARED Floats source_load(const Source *source, int position) {
+    if (source->dtype == BFLOAT16_PAIRS) {
+        const Words pairs = as_words(load(source->data + (ptrdiff_t)(position & ~LANES) * 2));
+        if (position & LANES) return as_floats(pairs & 0xFFFF0000U);
+        return as_floats(pairs << 16);
+    }
     const Floats values =
         load_as(source->dtype, source->data + (ptrdiff_t)position * element_bytes(source->dtype));
     if (!source->hides_tokens) return values;
