@@ -383,3 +383,36 @@ def chain_speculative_sampling(
     if maybe_output_emitted_draft_token_num is not None:
         emitted = maybe_output_emitted_draft_token_num.add_(emitted)
     return tokens.int(), accepted, emitted
+
+
+def softcap_sampling_from_logits(
+    logits: Tensor,
+    temperature: Tensor,
+    seed: _Integer,
+    softcap: float,
+    *,
+    out: tuple[Tensor, Tensor, Tensor, Tensor] | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Each row's argmax, draw, entropy and bfloat16 probabilities, after a tanh cap.
+
+    Each temperature serves an equal run of rows.
+    """
+    capped = logits.float().div(softcap).tanh_().mul_(softcap)
+    by_row = temperature.repeat_interleave(len(logits) // len(temperature))
+    key: Any = {"seed": seed}
+    if isinstance(seed, Tensor):
+        # A graph replays with a new seed, but `sample` only trusts an offset on the device to vary.
+        key = {"seed": seed[0], "offset": torch.zeros_like(seed[0])}
+    first = capped.argmax(-1)
+    drawn, probs = sampler.sample(
+        capped, temperature=by_row.clamp(min=1e-10), emit_dist=True, invalid_token=0, **key
+    )
+    results = (
+        first,
+        first.where(by_row == 0, drawn),
+        torch.special.entr(probs).sum(-1),
+        probs.bfloat16(),
+    )
+    for given, result in zip(out or (), results, strict=False):
+        given.copy_(result)
+    return out or results

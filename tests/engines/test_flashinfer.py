@@ -7,9 +7,6 @@ import pytest
 
 from sampler.integrations import flashinfer as ours
 
-# Not part of sampling as engines call it: see docs/flashinfer.md.
-LEFT_OUT = {"softcap_sampling_from_logits"}
-
 
 def public_functions(module):
     return {
@@ -22,7 +19,7 @@ def public_functions(module):
 
 
 def test_we_have_the_same_functions():
-    assert public_functions(ours) == public_functions(theirs) - LEFT_OUT
+    assert public_functions(ours) == public_functions(theirs)
 
 
 @pytest.mark.parametrize("name", sorted(public_functions(ours)))

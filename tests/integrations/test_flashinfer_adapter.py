@@ -147,3 +147,17 @@ def test_chain_speculative_sampling_yields_the_target_and_counts(key):
     assert_drawn_from(tokens[emitted > 0, 1], PROBS)
     passes = float(torch.minimum(PROBS, PROBS.flip(0)).sum())
     assert_drawn_from(accepted - 10, torch.tensor(stats.binom.pmf(range(4), 3, passes)))
+
+
+@pytest.mark.parametrize("seed", [5, torch.tensor([5])])
+def test_softcap_sampling_caps_then_draws(seed):
+    row = torch.tensor([9.0, 1.0, -2.0, 3.0], dtype=torch.bfloat16)
+    expected = torch.softmax((row.double() / 2).tanh() * 2 / 0.5, -1)
+    first, drawn, entropy, probs = sampling.softcap_sampling_from_logits(
+        row.expand(2 * DRAWS, -1), torch.tensor([0.5, 0.0]), seed, 2.0
+    )
+    assert first.unique().tolist() == drawn[DRAWS:].unique().tolist() == [0]
+    assert_drawn_from(drawn[:DRAWS], expected)
+    torch.testing.assert_close(probs[0], expected.bfloat16())
+    torch.testing.assert_close(entropy[0], -(expected * expected.log()).sum().float())
+    assert entropy[-1] == 0
