@@ -83,6 +83,15 @@ def test_strides_and_alignments(backend, rng, layout, dtype):
         assert_same_bits(actual, everything(sampler, logits, **settings))
 
 
+@pytest.mark.parametrize("dtype", FLOAT_TYPES)
+@pytest.mark.parametrize("fields", [2, 3, 4, 5])
+def test_what_lies_between_elements_is_ignored(backend, rng, fields, dtype):
+    for length in backend.thin([31, 32, 48, 1000, 4099], rng, emulated=1):
+        records = np.full((length, fields), np.nan, dtype)
+        records[:, -1] = rng.standard_normal(length)
+        assert_same_bits(backend.softmax(records[:, -1]), sampler.softmax(records[:, -1].copy()))
+
+
 def test_strides_of_zero(backend, rng):
     logits, settings = mixed_batch(rng, FILTERS[4:8], 3000)
     for part in (logits[:1], logits[:, :1]):

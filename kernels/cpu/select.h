@@ -51,7 +51,7 @@ static Rank select_first(Row *row) {
 // groups of tiles are that many different tokens.
 static Rank cut_keeping_at_least(Row *row, int count) {
     const int tiles = row->blocks * LANES;
-    if (count > tiles || row->blocks == 1) return KEEP_ALL;
+    if (row->blocks == 1) return KEEP_ALL;
     const int groups = smaller(tiles, whole_vectors(4 * count));
     float *maxima = row->work[0];
     memcpy(maxima, row->tile_maxima, (size_t)groups * sizeof(float));
@@ -76,7 +76,7 @@ static Pile sample_row(Row *row) {
     return (Pile){row->list.values, count};
 }
 
-// A cut that probably leaves out less than `tail` of the row's weight. A sample misses the few
+// A cut that probably leaves out less than `tail` of the row's measure. A sample misses the few
 // heavy tokens, but tells well what the many light ones weigh.
 static Rank cut_sparing(Row *row, const Measure *weights, uint64_t tail, int attempt) {
     if (row->length < SHORTEST_SAMPLED_ROW) return KEEP_ALL;
@@ -97,13 +97,15 @@ static Rank cut_sparing(Row *row, const Measure *weights, uint64_t tail, int att
 // measure.
 static uint64_t list_enough(Row *row, const Measure *measure, uint64_t target, Rank within,
                             uint64_t whole) {
+    if (measure->kind == MEASURE_COUNT) whole = (uint64_t)row->length;
     for (int attempt = 0;; attempt++) {
         if (row->list.floor != NOTHING_LISTED) {
             const uint64_t total = weigh_pile(measure, listed_pile(row));
             if (total >= target || is_listed(row, within)) return total;
         }
         Rank floor = KEEP_ALL;
-        if (measure->kind == MEASURE_COUNT && attempt == 0)
+        if (measure->kind == MEASURE_COUNT && attempt == 0 &&
+            target <= (uint64_t)row->blocks * LANES / 2)
             floor = cut_keeping_at_least(row, (int)target);
         else if (whole > 0 && attempt < 2)
             floor = cut_sparing(row, measure, whole - target, attempt);

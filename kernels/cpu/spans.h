@@ -79,6 +79,28 @@ SHARED void read_each(int dtype, const char *from, int64_t step, int count, floa
     for (int i = 0; i < count; i++) to[i] = read_float(from + i * step, dtype);
 }
 
+// For a field of a small record, or every other element: whole vectors are loaded, and what lies
+// between the elements is dropped.
+SHARED void read_spaced(int dtype, const char *from, int64_t step, int count, float *to) {
+    const ptrdiff_t size = element_bytes(dtype);
+    int done = 0;
+    if (LANES > 4 && step > size && step <= 4 * size && step % size == 0) {
+        const ptrdiff_t spacing = step / size;
+        const uint32_t pattern = spacing == 2 ? 0x5555 : spacing == 3 ? 0x9249 : 0x1111;
+        Flags flags[4];
+        int starts[4];
+        for (int v = 0; v < spacing; v++) {
+            starts[v] = divide_up(v * LANES, (int)spacing);
+            flags[v] = flags_of_bits(pattern << (starts[v] * spacing - v * LANES));
+        }
+        for (; done + 2 * LANES <= count; done += LANES)
+            for (int v = 0; v < spacing; v++)
+                append(to + done + starts[v], flags[v],
+                       load_as(dtype, from + done * step + v * LANES * size));
+    }
+    read_each(dtype, from + done * step, step, count - done, to + done);
+}
+
 // Reads `count` elements, and fills the last vector up with `padding`.
 static void read_span(const Strip *strip, int first, int count, float padding, float *to) {
     const char *from = strip_address(strip, first);
@@ -86,7 +108,7 @@ static void read_span(const Strip *strip, int first, int count, float padding, f
     if (is_packed_floats(strip) && count >= LANES)
         WITH_FLOAT_DTYPE(strip->dtype, read_packed(dtype, from, count, to));
     else if (strip->dtype <= DTYPE_BFLOAT16)
-        WITH_FLOAT_DTYPE(strip->dtype, read_each(dtype, from, strip->step, count, to));
+        WITH_FLOAT_DTYPE(strip->dtype, read_spaced(dtype, from, strip->step, count, to));
     else if (strip_is_packed(strip, DTYPE_FLOAT64))
         read_each(DTYPE_FLOAT64, from, sizeof(double), count, to);
     else
