@@ -51,3 +51,10 @@ def test_zeros_of_either_sign_are_never_kept(backend):
     weights = np.float32([-0.0, 0.25, 0, 0.75])
     _, dist = check_filtering(backend, weights, from_logits=False, top_k=3, keep_ties=True)
     assert dist.tolist() == [0, 0.25, 0, 0.75]
+
+
+def test_tiny_shares_survive_at_every_scale(backend):
+    scales = 2.0 ** np.array([-30, -1, 0, 1, 30, 63, 64, 65, 100, 127])
+    weights = (scales[:, None] * [1, 2.0**-60, 2.0**-95]).astype(np.float32)
+    dist = backend.masked_probs(weights, from_logits=False)
+    np.testing.assert_array_equal(dist, np.tile([1, 2.0**-60, 2.0**-95], (len(scales), 1)))

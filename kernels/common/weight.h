@@ -60,9 +60,10 @@ SHARED Measure measure_logits(float max, float temperature) {
     return measure;
 }
 
-// Brings the largest weight into [0.5, 1).
+// Brings the largest weight into [0.5, 1). Only extreme ones take two steps, as the first must not
+// make any weight that matters underflow.
 SHARED Measure measure_given(float max) {
-    const float prescale = max < 1.0F ? 0x1p64F : 0x1p-64F;
+    const float prescale = max < 0x1p-64F ? 0x1p64F : max > 0x1p64F ? 0x1p-64F : 1.0F;
     const int exponent = (int)(bits_of(max * prescale) >> 23) - 126;
     const Measure measure = {MEASURE_GIVEN, prescale, 0.0F, power_of_two(-exponent), 0.0F};
     return measure;
