@@ -100,7 +100,7 @@ def draw_chart(run: Run, path: Path) -> None:
     axes.set_xlabel("microseconds a token: one thread, 128,256 float32 logits")
     axes.grid(axis="y", color="#e4e4e4")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=5, frameon=False)
+    plt.figlegend(loc="outside upper center", ncols=5, frameon=False)
     with plt.rc_context({"svg.fonttype": "none", "svg.hashsalt": CHART}):
         plt.savefig(path, metadata={"Date": None})
 
