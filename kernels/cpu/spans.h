@@ -84,7 +84,7 @@ SHARED void read_each(int dtype, const char *from, int64_t step, int count, floa
 SHARED void read_spaced(int dtype, const char *from, int64_t step, int count, float *to) {
     const ptrdiff_t size = element_bytes(dtype);
     int done = 0;
-    if (LANES > 4 && step > size && step <= 4 * size && step % size == 0) {
+    if (step > size && step <= 4 * size && step % size == 0 && LANES > 4) {
         const ptrdiff_t spacing = step / size;
         const uint32_t pattern = spacing == 2 ? 0x5555 : spacing == 3 ? 0x9249 : 0x1111;
         Flags flags[4];
