@@ -14,6 +14,9 @@ typedef uint64_t Rank;
 // Keeps every token but those at -inf.
 #define KEEP_ALL ((Rank)0x00800000U << ID_BITS)
 
+// The floor of a shortlist that stands for no cut: above every rank.
+#define NOTHING_LISTED UINT64_MAX
+
 // Integers in the order of the floats.
 SHARED uint32_t key_of(float value) {
     const uint32_t bits = bits_of(value + 0.0F); // the addition turns -0.0 into 0.0

@@ -89,7 +89,7 @@ SHARED float row_logit(Row *row, int id) {
     _Alignas(64) float buffer[BLOCK];
     const int first = id & -WORD_BITS;
     const Span span = load_span(row, first, smaller(WORD_BITS, row->length - first), buffer);
-    return read_float(span + (ptrdiff_t)(id - first) * 4, DTYPE_FLOAT32);
+    return span_value(span, id - first);
 }
 
 #endif

@@ -20,8 +20,6 @@ typedef struct {
     Rank floor; // NOTHING_LISTED before the first gather
 } Shortlist;
 
-#define NOTHING_LISTED UINT64_MAX
-
 // The allowed tokens that sparse edits changed, in id order. A token's entry is its word's first
 // entry plus the touched tokens before it in that word.
 typedef struct {

@@ -39,9 +39,7 @@ static Rank select_first(Row *row) {
     const int place = find_occurrence(span, count, row->max, 1);
     const int id = block * BLOCK + place;
     // The token's own value, since the maximum of 0.0 and -0.0 may be either.
-    _Alignas(64) float values[LANES];
-    store(values, span_load(span, place / LANES * LANES));
-    row->list.values[0] = values[place % LANES];
+    row->list.values[0] = span_value(span, place);
     row->list.ids[0] = (float)id;
     close_list(&row->list, 1, rank_of(row->max, id));
     return row->list.floor;

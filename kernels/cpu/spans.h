@@ -135,6 +135,10 @@ typedef const char *Span;
 
 SHARED Floats span_load(Span span, int position) { return load(span + (ptrdiff_t)position * 4); }
 
+SHARED float span_value(Span span, int position) {
+    return read_float(span + (ptrdiff_t)position * 4, DTYPE_FLOAT32);
+}
+
 SHARED Span view_span(const Strip *strip, int first, int count, float padding, float *buffer) {
     if (is_direct(strip, count)) return strip_address(strip, first);
     read_span(strip, first, count, padding, buffer);

@@ -1,4 +1,4 @@
-// Sums and maxima over a warp, a block and a cluster.
+// Sums and running sums over a warp, a block and a cluster.
 #ifndef SAMPLER_CUDA_COLLECTIVES_CUH
 #define SAMPLER_CUDA_COLLECTIVES_CUH
 

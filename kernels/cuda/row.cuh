@@ -49,7 +49,6 @@ typedef struct {
 typedef struct {
     Measure measure;
     Rank cut;
-
 } Query;
 
 // Bins of equal width in keys always end a search within six steps. Logits crowd into few of
@@ -138,8 +137,6 @@ static_assert(sizeof(OnChip) <= 49 << 10, "two blocks fit the 100 KB of a consum
 static_assert((int)OPERAND_COUNT <= WARP_LANES, "one vote judges all operands");
 
 DEVICE OnChip *on_chip() { return (OnChip *)block_memory(); }
-
-#define NOTHING_LISTED UINT64_MAX
 
 typedef struct {
     int dtype; // a constant once the kernel is inlined
