@@ -26,6 +26,8 @@ SANITIZERS = os.environ.get("SAMPLER_SANITIZE")
 SANITIZE_FLAGS = [f"-fsanitize={SANITIZERS}", "-fno-sanitize-recover=all"] if SANITIZERS else []
 # Every back end gives the same bits only if no compiler fuses a multiply with an add.
 C_FLAGS = ["-O3", "-g1", "-std=gnu11", "-ffp-contract=off", "-fno-math-errno", "-fno-wrapv"]
+# Our code is already in vectors, and packing its scalar stores into more only slows it.
+C_FLAGS += ["-fno-tree-slp-vectorize"]
 C_FLAGS += ["-pthread", "-fvisibility=hidden", "-Wall", "-Wextra", *SANITIZE_FLAGS]
 NVCC_FLAGS = ["-O3", "-std=c++17", "-fmad=false", "-Xcompiler=-fPIC,-fvisibility=hidden"]
 

@@ -23,6 +23,7 @@ TOP_N = 5
 BIASES = 100
 HISTORY = 2048
 DRAFT = 3
+STRIDE = 3  # as in llama-cpp-python's record arrays
 
 
 def filter_keywords(cell: Cell) -> Arguments:
@@ -91,8 +92,8 @@ def to_torch(given: Arguments, device: str = "cpu") -> Arguments:
 def through_interface(given: Arguments, interface: str) -> Arguments:
     if interface == "torch":
         return to_torch(given)
-    if interface == "strided":  # every third element, as in llama-cpp-python's record arrays
-        return given | {"logits": np.repeat(given["logits"], 3, axis=-1)[..., 1::3]}
+    if interface == "strided":
+        return given | {"logits": np.repeat(given["logits"], STRIDE, axis=-1)[..., 1::STRIDE]}
     return given
 
 

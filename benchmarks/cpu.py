@@ -11,7 +11,7 @@ import torch
 import sampler
 
 from . import inputs
-from .calls import Arguments, Call, arguments, bind, through_interface
+from .calls import STRIDE, Arguments, Call, arguments, bind, through_interface
 from .cells import DENSE, MIXED, SOFTMAXES, VERIFIERS, Cell
 from .checks import WrongResultError, check, peer_checks
 from .peers import Prepare
@@ -31,10 +31,15 @@ def variants(cell: Cell) -> list[Arguments]:
 
 
 def floor_call(cell: Cell) -> Call:
-    """One read of the logits, and one write where the result is dense."""
+    """One read of the memory that the rows lie in, and one write where the result is dense."""
     logits = inputs.logits(cell.input, cell.vocabulary, cell.batch, cell.dtype)
     # NumPy has SIMD loops for 16-bit integers but not for 16-bit floats.
     words = logits if cell.dtype == "float32" else logits.view(np.int16)
+    if cell.interface == "strided":
+        words = np.repeat(words, STRIDE, axis=-1)
+    if cell.function == "verify_draft_probs":
+        draft_probs = arguments(cell)["draft_probs"]
+        return lambda: (np.argmax(words, -1), np.argmax(draft_probs, -1))
     if cell.function in ("emit_dist", "masked_probs") and cell.dtype != "float32":
         return partial(words.astype, np.int32)
     if cell.function in DENSE + SOFTMAXES:
@@ -94,7 +99,7 @@ class Benchmark:
         return self.floor(Cell(input=cell.input, vocabulary=cell.vocabulary, batch=cell.batch))
 
     def measure(self, cell: Cell) -> Result:
-        floor = self.floor(replace(cell, setting="plain", interface="numpy"))
+        floor = self.floor(replace(cell, setting="plain"))
         result = Result(cell, self.ours(cell), floor, self.time_peers(cell))
         judge_cpu(result, self.ours, self.read)
         return result

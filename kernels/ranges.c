@@ -47,6 +47,7 @@ static bool refuse(const Job *job, int id, int64_t row, int64_t position, Number
 
 SHARED bool all_ids_in_range(const char *ids, int count, int dtype, int row_length) {
     uint64_t outside = 0;
+#pragma GCC unroll 4
     for (int i = 0; i < count; i++) {
         const uint64_t id = (uint64_t)read_integer(ids + (int64_t)i * element_bytes(dtype), dtype);
         outside |= (id + 1) | ((uint64_t)row_length - 1 - id);

@@ -18,6 +18,21 @@ SHARED Rank min_p_cut(const Job *job, float max, float temperature, float min_p)
     return cut_at_value(nearest < lowest ? next_above(nearest) : nearest);
 }
 
+// The shortest cut that has top_p's share of the weight that `shared` keeps, or `within` if that is
+// shorter. Bounds on that weight will do where both give one cut.
+SHARED Rank top_p_cut(Row *row, Measure weights, uint64_t top_p, Rank shared, Rank within) {
+    Bounds total = {0, 0};
+    if (shared == KEEP_ALL) total = row_estimate(row, weights, within);
+    for (;; total.high = 0) {
+        if (total.high == 0) total.low = total.high = row_total(row, weights, shared, false);
+        const Rank cut = row_select(row, weights, fraction_of(total.high, top_p) + 1, within,
+                                    shared == KEEP_ALL ? total.high : 0);
+        if (total.low == total.high ||
+            row_total(row, weights, cut + 1, false) <= fraction_of(total.low, top_p))
+            return cut;
+    }
+}
+
 SHARED Rank kept_cut(Row *row, const Job *job, const Setting *settings, float max) {
     const bool greedy = settings[ARG_TEMPERATURE].real == 0.0F;
     const bool keep_ties = job->keep_ties && !greedy;
@@ -41,10 +56,7 @@ SHARED Rank kept_cut(Row *row, const Job *job, const Setting *settings, float ma
     if (top_p == TOP_P_OFF) return cut;
 
     if (job->order == ORDER_JOINT) shared = KEEP_ALL;
-    const Measure weights = measure_weights(job, max, temperature);
-    const uint64_t total = row_total(row, weights, shared, false);
-    const Rank nucleus = row_select(row, weights, fraction_of(total, top_p) + 1, cut,
-                                    shared == KEEP_ALL ? total : 0);
+    const Rank nucleus = top_p_cut(row, measure_weights(job, max, temperature), top_p, shared, cut);
     return keep_ties ? cut_with_ties(nucleus) : nucleus;
 }
 

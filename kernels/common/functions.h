@@ -30,6 +30,10 @@ SHARED Randomness row_randomness(const Job *job, const Task *task, uint32_t firs
     return random;
 }
 
+SHARED Randomness draw_randomness(const Job *job, const Task *task) {
+    return row_randomness(job, task, job_has(job, ARG_DRAFT_PROBS) ? DRAW_AGAIN : 0);
+}
+
 SHARED int task_token(const Task *task) { return (int)task->settings[ARG_TOKEN].integer; }
 
 SHARED bool weighs_draft(const Task *task) {
@@ -95,8 +99,7 @@ SHARED bool accept_draft(Row *row, const Job *job, const Task *task, Kept *kept)
 
 SHARED void draw_tokens(Row *row, const Job *job, const Task *task, Kept kept) {
     if (weighs_draft(task) && accept_draft(row, job, task, &kept)) return;
-    const Randomness random =
-        row_randomness(job, task, job_has(job, ARG_DRAFT_PROBS) ? DRAW_AGAIN : 0);
+    const Randomness random = draw_randomness(job, task);
     row_draw(row, kept.weights, kept.cut, kept.sum.total, &random);
 }
 
@@ -106,6 +109,11 @@ SHARED Output finish_good_row(Row *row, const Job *job, const Task *task, float 
     const float temperature = task->settings[ARG_TEMPERATURE].real;
 
     Kept kept = {measure_weights(job, max, weighing_temperature(temperature)), cut, {0, 0.0F}};
+    if (!job_has(job, OUT_DENSE) && job_has(job, OUT_TOKENS) && !weighs_draft(task)) {
+        const Randomness random = draw_randomness(job, task);
+        if (row_draw_early(row, kept.weights, cut, &random))
+            return output_constant(OUTPUT_FILL, 0.0F);
+    }
     kept.sum.total = row_total(row, kept.weights, cut, true);
     if (is_softmax(job))
         return softmax_output(job->function, kept.weights, kept.sum.total, max, temperature,

@@ -16,6 +16,15 @@ SHARED float row_max(Row *row);
 // row_write may follow for this measure and cut.
 SHARED uint64_t row_total(Row *row, Measure measure, Rank cut, bool is_kept_set);
 
+typedef struct {
+    uint64_t low;
+    uint64_t high;
+} Bounds;
+
+// Reduce. Bounds on the measure of the whole row, for a search that will not go beyond `within`.
+// Both are 0 where they would not spare that search the exact total.
+SHARED Bounds row_estimate(Row *row, Measure measure, Rank within);
+
 // Reduce. Whether every draft probability is finite and at least 0.
 SHARED bool row_draft_is_sound(Row *row);
 
@@ -25,6 +34,9 @@ SHARED Rank row_select(Row *row, Measure measure, uint64_t target, Rank within, 
 
 // Draw. Fills `tokens`. Comes right after the row_total that gave `total` for this measure and cut.
 SHARED void row_draw(Row *row, Measure measure, Rank cut, uint64_t total, const Randomness *random);
+
+// Draw. Tries to fill `tokens` with no row_total, for a caller that needs nothing else.
+SHARED bool row_draw_early(Row *row, Measure measure, Rank cut, const Randomness *random);
 
 // Write. Fills the dense result. Comes last, as that may be the input.
 SHARED void row_write(Row *row, const Output *output, Rank cut);

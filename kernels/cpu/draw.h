@@ -2,7 +2,7 @@
 #ifndef SAMPLER_CPU_DRAW_H
 #define SAMPLER_CPU_DRAW_H
 
-#include "reduce.h"
+#include "total.h"
 
 enum {
     // A table of running totals costs about as much for this many tokens as one draw without it.
@@ -18,7 +18,8 @@ SHARED int first_reaching(const uint64_t *running, int count, uint64_t target) {
     return first;
 }
 
-static int draw_one(const Walk *walk, const Measure *measure, uint64_t target) {
+// Returns -1 if the token could be another for running totals that are off by `doubt`.
+static int draw_one(const Walk *walk, const Measure *measure, uint64_t target, uint64_t doubt) {
     _Alignas(64) float buffer[BLOCK];
     _Alignas(64) float weights[BLOCK];
     const uint64_t *running = walk->row->running_totals;
@@ -38,6 +39,8 @@ static int draw_one(const Walk *walk, const Measure *measure, uint64_t target) {
     const int end = smaller(position + LANES, block.count) - 1;
     for (; position < end && fixed_point(weights[position]) < target; position++)
         target -= fixed_point(weights[position]);
+    if (doubt > 0 && (target <= doubt || target + doubt > fixed_point(weights[position])))
+        return -1;
     return block_id(&block, position);
 }
 
@@ -92,8 +95,26 @@ SHARED void row_draw(Row *row, Measure measure, Rank cut, uint64_t total,
     }
     for (int draw = 0; draw < tokens->length; draw++) {
         const uint64_t target = draw_target(random_fraction(random, (uint32_t)draw), total);
-        strip_set_integer(tokens, draw, draw_one(&walk, &measure, target));
+        strip_set_integer(tokens, draw, draw_one(&walk, &measure, target, 0));
     }
+}
+
+// The target's place in its block is u times the weight from that block on, less 1 - u times the
+// weight before it. So errors count least where u is near either end.
+SHARED bool row_draw_early(Row *row, Measure measure, Rank cut, const Randomness *random) {
+    const Strip *tokens = task_strip(row->task, OUT_TOKENS);
+    if (cut != KEEP_ALL || tokens->length != 1 || !repays_rough_total(row, &measure)) return false;
+    const uint64_t total = rough_unfiltered_total(row, &measure);
+    const uint64_t u = random_fraction(random, 0);
+    const uint64_t target = draw_target(u, total);
+    const int block = first_reaching(row->running_totals, row->blocks, target);
+    const uint64_t before = block > 0 ? row->running_totals[block - 1] : 0;
+    const uint64_t doubt =
+        rough_error(row, fraction_of(total - before, u) + fraction_of(before, ~u));
+    const Walk walk = walk_of(row, cut, false);
+    const int token = draw_one(&walk, &measure, target, doubt);
+    if (token >= 0) strip_set_integer(tokens, 0, token);
+    return token >= 0;
 }
 
 #endif

@@ -68,6 +68,14 @@ SHARED float max_of_lanes(Floats values) {
     four = _mm_max_ps(four, _mm_movehl_ps(four, four));
     return _mm_cvtss_f32(_mm_max_ss(four, _mm_movehdup_ps(four)));
 }
+SHARED float float_sum_of_lanes(Floats values) {
+    __m128 four = _mm256_castps256_ps128(values) + _mm256_extractf128_ps(values, 1);
+    four += _mm_movehl_ps(four, four);
+    return four[0] + four[1];
+}
+SHARED Words look_up(Words table, Words lanes) {
+    return (Words)_mm256_permutevar8x32_epi32((__m256i)table, (__m256i)lanes);
+}
 SHARED uint32_t sum_of_lanes(Words words) {
     words += (Words)_mm256_permute2x128_si256((__m256i)words, (__m256i)words, 1);
     words += (Words)_mm256_shuffle_epi32((__m256i)words, 0x4E);

@@ -53,6 +53,10 @@ SHARED Floats compress(Flags flags, Floats values) {
 }
 SHARED Floats floats_from_integers(Words words) { return _mm512_cvtepi32_ps((__m512i)words); }
 SHARED float max_of_lanes(Floats values) { return _mm512_reduce_max_ps(values); }
+SHARED float float_sum_of_lanes(Floats values) { return _mm512_reduce_add_ps(values); }
+SHARED Words look_up(Words table, Words lanes) {
+    return (Words)_mm512_permutexvar_epi32((__m512i)lanes, (__m512i)table);
+}
 SHARED uint32_t sum_of_lanes(Words words) {
     const __m256i eight = _mm256_add_epi32(_mm512_castsi512_si256((__m512i)words),
                                            _mm512_extracti64x4_epi64((__m512i)words, 1));

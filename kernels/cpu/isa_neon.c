@@ -63,6 +63,12 @@ SHARED Floats floats_from_integers(Words words) {
     return vcvtq_f32_s32(vreinterpretq_s32_u32(words));
 }
 SHARED float max_of_lanes(Floats values) { return vmaxvq_f32(values); }
+SHARED float float_sum_of_lanes(Floats values) { return vaddvq_f32(values); }
+SHARED Words look_up(Words table, Words lanes) {
+    const Words bytes = (lanes & 3) * 0x04040404U + 0x03020100U;
+    return vreinterpretq_u32_u8(
+        vqtbl1q_u8(vreinterpretq_u8_u32(table), vreinterpretq_u8_u32(bytes)));
+}
 SHARED uint32_t sum_of_lanes(Words words) { return vaddvq_u32(words); }
 
 #define RUN_ROWS sampler_run_neon

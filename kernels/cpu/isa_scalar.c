@@ -32,6 +32,13 @@ SHARED Flags flags_of_bits(uint32_t bits) { return bits & 1; }
 SHARED Floats compress(Flags flags, Floats values) { return or_zero(flags, values); }
 SHARED Floats floats_from_integers(Words words) { return (float)(int32_t)words; }
 SHARED float max_of_lanes(Floats values) { return values; }
+// In pairs, so that a value is rounded at most log2(LANES) times.
+SHARED float float_sum_of_lanes(Floats values) { return values; }
+// Each lane takes the table's lane that its word names, modulo LANES.
+SHARED Words look_up(Words table, Words lanes) {
+    (void)lanes;
+    return table;
+}
 SHARED uint32_t sum_of_lanes(Words words) { return words; }
 
 #define RUN_ROWS sampler_run_scalar

@@ -44,6 +44,18 @@ SHARED Source row_source(int dtype, const Row *row, bool hides_tokens, ptrdiff_t
                     (const uint8_t *)row->visible + (first >> 3), (int)(first & 7)};
 }
 
+// Runs `call` with the constants `dtype` and `hides_tokens` in scope.
+#define WITH_ROW_LAYOUT(row, call)                                                                 \
+    do {                                                                                           \
+        if ((row)->hides_tokens) {                                                                 \
+            const bool hides_tokens = true;                                                        \
+            WITH_FLOAT_DTYPE((row)->logits.dtype, call);                                           \
+        } else {                                                                                   \
+            const bool hides_tokens = false;                                                       \
+            WITH_FLOAT_DTYPE((row)->logits.dtype, call);                                           \
+        }                                                                                          \
+    } while (0)
+
 SHARED void copy_source(Source source, int count, float *buffer) {
 #pragma GCC unroll 16
     for (int i = 0; i < count; i += LANES) store(buffer + i, source_load(&source, i));
@@ -75,11 +87,12 @@ SHARED void apply_patches(Patches patches, int first, int count, float *buffer) 
         buffer[(uint32_t)(patches.ids[entry] - first) % BLOCK] = patches.logits[entry];
 }
 
+SHARED bool is_edited(const Row *row) { return row->hides_tokens || row->has_dense_bias; }
+
 // At most a block, from a multiple of WORD_BITS and up to another or to the row's end. Padded with
-// -inf to a whole vector.
+// -inf to a whole vector. An edited span is always in the buffer.
 SHARED Span load_span(const Row *row, int first, int count, float *buffer) {
-    if (!row->hides_tokens && !row->has_dense_bias)
-        return view_span(&row->logits, first, count, -INFINITY, buffer);
+    if (!is_edited(row)) return view_span(&row->logits, first, count, -INFINITY, buffer);
     const Span span = load_unpatched(row, first, count, buffer);
     if (row->patches.count > 0) apply_patches(row->patches, first, count, buffer);
     return span;

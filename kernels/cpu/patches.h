@@ -29,7 +29,8 @@ SHARED bool visit_each(Visit visit, int dtype, const Row *row, Strip ids, int be
             continue;
         }
         if (visit == MARK) {
-            patches.touched[id / WORD_BITS] |= (uint64_t)1 << (id % WORD_BITS);
+            // By the byte, as likely tokens share a few words and would wait for each other.
+            ((uint8_t *)patches.touched)[id / 8] |= (uint8_t)(1 << (id % 8));
             continue;
         }
         const int64_t up_to_here = (int64_t)(patches.touched[id / WORD_BITS] << (~id % WORD_BITS));
@@ -43,7 +44,7 @@ SHARED bool visit_each(Visit visit, int dtype, const Row *row, Strip ids, int be
             biases[entry] = strip_float(task_strip(row->task, ARG_BIAS), i);
         else
             counts[entry] =
-                (uint32_t)larger((int32_t)counts[entry], 0) + (visit == RECORD_GENERATED);
+                visit == RECORD_PROMPT ? 0 : (uint32_t)larger((int32_t)counts[entry], 0) + 1;
     }
     return true;
 }

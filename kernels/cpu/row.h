@@ -11,6 +11,9 @@
 // run of likely tokens falls into many tiles.
 enum { BLOCK = 256, WORD_BITS = 64, BLOCK_WORDS = BLOCK / WORD_BITS };
 
+// Of a core's own cache.
+enum { USABLE_CACHE_BYTES = 800 << 10 };
+
 // Every token from some rank up, in id order. Once a filter has made this short, later steps need
 // not look at the row.
 typedef struct {
@@ -37,6 +40,7 @@ typedef struct {
     int blocks;
     bool from_logits;
     bool writes_probs;
+    bool fits_cache;          // the whole job's logits and dense result
     const char *upcoming;     // the logits of this thread's next row, where that is known
     ptrdiff_t upcoming_bytes; // that are left to prefetch
     bool has_dense_bias;
@@ -91,6 +95,9 @@ SHARED bool allocate_row(Row *row, const Job *job) {
     row->from_logits = job->from_logits;
     row->writes_probs = job_has(job, OUT_DENSE) &&
                         (job->function == FUNCTION_SAMPLE || job->function == FUNCTION_SOFTMAX);
+    const int token_bytes = element_bytes(job->operands[ARG_LOGITS].dtype) +
+                            element_bytes(job->operands[OUT_DENSE].dtype);
+    row->fits_cache = job_rows(job) * row->length <= USABLE_CACHE_BYTES / token_bytes;
     row->upcoming_bytes = 0;
     char *memory = sampler_thread_scratch(lay_out(row, NULL));
     lay_out(row, memory);

@@ -3,6 +3,7 @@
 #define SAMPLER_CPU_ROWS_H
 
 #include "draw.h"
+#include "maximum.h"
 #include "short_softmax.h"
 #include "write.h"
 

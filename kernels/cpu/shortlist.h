@@ -40,38 +40,72 @@ static void close_list(Shortlist *list, ptrdiff_t length, Rank floor) {
     list->floor = floor;
 }
 
-// Where few tokens are kept, a bitmap of them is cheaper than compressing every vector. The first
-// of each word is copied whether it exists or not, which spares most mispredicted branches.
-SHARED void list_sparse(Shortlist *list, Span span, int first, int count, float lowest) {
-    uint64_t words[BLOCK_WORDS] = {0};
-#pragma GCC unroll 64
-    for (int i = 0; i < count; i += LANES)
-        words[i / WORD_BITS] |= (uint64_t)bits_of_flags(at_least(span_load(span, i), splat(lowest)))
-                                << (i % WORD_BITS);
-    for (int word = 0; word * WORD_BITS < count; word++) {
-        uint64_t bits = words[word];
-        do {
-            const int position = bits ? word * WORD_BITS + __builtin_ctzll(bits) : 0;
-            list->values[list->length] = span_value(span, position);
-            list->ids[list->length] = (float)(first + position);
-            list->length += bits != 0;
-            bits &= bits - 1;
-        } while (bits);
+// Loading several vectors before storing any is measurably faster than alternating.
+SHARED void list_vectors(Shortlist *list, Source source, int position, int vectors, int first_id,
+                         float lowest) {
+    Floats logits[INTERLEAVED];
+    for (int v = 0; v < vectors; v++) logits[v] = source_load(&source, position + v * LANES);
+    for (int v = 0; v < vectors; v++) {
+        const Flags kept = at_least(logits[v], splat(lowest));
+        append(list->values + list->length, kept, logits[v]);
+        append(list->ids + list->length, kept,
+               splat((float)first_id) + load(block_positions + (ptrdiff_t)v * LANES));
+        list->length += count_flags(kept);
     }
 }
 
-// Loading several vectors before storing any is measurably faster than alternating.
-SHARED void list_dense(Shortlist *list, Span span, int first, float lowest) {
-    Floats ids = splat((float)first) + load(block_positions);
-    for (int i = 0; i < BLOCK; i += INTERLEAVED * LANES) {
-        Floats logits[INTERLEAVED];
-        for (int v = 0; v < INTERLEAVED; v++) logits[v] = span_load(span, i + v * LANES);
-        for (int v = 0; v < INTERLEAVED; v++, ids += splat(LANES)) {
-            const Flags kept = at_least(logits[v], splat(lowest));
-            append(list->values + list->length, kept, logits[v]);
-            append(list->ids + list->length, kept, ids);
-            list->length += count_flags(kept);
-        }
+SHARED void list_span(Shortlist *list, Span span, int first, int count, float lowest) {
+    int i = 0;
+    for (; i + INTERLEAVED * LANES <= count; i += INTERLEAVED * LANES)
+        list_vectors(list, span_source(span), i, INTERLEAVED, first + i, lowest);
+    for (; i < count; i += LANES) list_vectors(list, span_source(span), i, 1, first + i, lowest);
+}
+
+// Where few tokens are kept, compressing every vector would be waste, and any branch on them would
+// mispredict. So the runs of a group of blocks are first flagged, and the flagged ones listed.
+enum {
+    RUN = LANES < 4 ? 4 : 16,
+    BLOCK_RUNS = BLOCK / RUN,
+    GROUP_BLOCKS = 16,
+    // That pays while fewer of a block's tiles than this are hot.
+    SPARSE_TILES = LANES == 16 ? 7 : LANES * 3 / 4,
+};
+
+SHARED void flag_runs(Source source, float lowest, uint16_t *flags) {
+#pragma GCC unroll 16
+    for (int run = 0; run < BLOCK_RUNS; run++) {
+        Floats largest = source_load(&source, run * RUN);
+        for (int i = LANES; i < RUN; i += LANES)
+            largest = maximum(largest, source_load(&source, run * RUN + i));
+        flags[run] = (uint16_t)bits_of_flags(at_least(largest, splat(lowest)));
+    }
+}
+
+// For whole blocks. Edited ones are loaded into a buffer, and others are read where they lie.
+SHARED void list_sparse_group(int dtype, bool edited, Shortlist *list, Row *row,
+                              const int32_t *blocks, int count, float lowest) {
+    _Alignas(64) float buffer[GROUP_BLOCKS * BLOCK];
+    _Alignas(64) uint16_t flags[GROUP_BLOCKS * BLOCK_RUNS];
+    float flagged[GROUP_BLOCKS * BLOCK_RUNS + LANES];
+    for (ptrdiff_t i = 0; i < count; i++) {
+        const int first = blocks[i] * BLOCK;
+        prefetch_upcoming(row, 256);
+        flag_runs(edited ? span_source(load_span(row, first, BLOCK, buffer + i * BLOCK))
+                         : row_source(dtype, row, false, first),
+                  lowest, flags + i * BLOCK_RUNS);
+    }
+    ptrdiff_t runs = 0;
+    for (int run = 0; run < count * BLOCK_RUNS; run += LANES) {
+        const Flags any =
+            above(floats_from_integers(as_words(load_bfloat16(flags + run)) >> 16), splat(0.0F));
+        append(flagged + runs, any, splat((float)run) + load(block_positions));
+        runs += count_flags(any);
+    }
+    const Source source = edited ? span_source((Span)buffer) : row_source(dtype, row, false, 0);
+    for (ptrdiff_t i = 0; i < runs; i++) {
+        const uint32_t position = (uint32_t)(int)flagged[i] * RUN;
+        const int id = blocks[position / BLOCK] * BLOCK + (int)(position % BLOCK);
+        list_vectors(list, source, edited ? (int)position : id, RUN / LANES, id, lowest);
     }
 }
 
@@ -79,18 +113,25 @@ static void gather_hot_blocks(Row *row, Heat heat, float lowest) {
     _Alignas(64) float buffer[BLOCK];
     Shortlist list = row->list;
     list.length = 0;
-    const bool sparse = heat.tiles <= heat.blocks * smaller(4, LANES / 2);
-    for (int hot = 0; hot < heat.blocks; hot++) {
+    int sparse = 0;
+    if (heat.tiles < heat.blocks * SPARSE_TILES)
+        sparse =
+            heat.blocks - (block_length(row->length, row->hot_blocks[heat.blocks - 1]) < BLOCK);
+    for (int hot = 0; hot < sparse; hot += GROUP_BLOCKS) {
+        const int count = smaller(GROUP_BLOCKS, sparse - hot);
+        if (is_edited(row))
+            list_sparse_group(DTYPE_FLOAT32, true, &list, row, row->hot_blocks + hot, count,
+                              lowest);
+        else
+            WITH_FLOAT_DTYPE(
+                row->logits.dtype,
+                list_sparse_group(dtype, false, &list, row, row->hot_blocks + hot, count, lowest));
+    }
+    for (int hot = sparse; hot < heat.blocks; hot++) {
         const int first = row->hot_blocks[hot] * BLOCK;
         const int count = block_length(row->length, row->hot_blocks[hot]);
-        const Span span = load_span(row, first, count, buffer);
         prefetch_upcoming(row, 256);
-        if (count < BLOCK)
-            list_sparse(&list, span, first, count, lowest);
-        else if (sparse)
-            list_sparse(&list, span, first, BLOCK, lowest);
-        else
-            list_dense(&list, span, first, lowest);
+        list_span(&list, load_span(row, first, count, buffer), first, count, lowest);
     }
     close_list(&row->list, list.length, cut_at_value(lowest));
 }

@@ -178,26 +178,25 @@ SHARED Floats source_load(const Source *source, int position) {
     return choose(flags_of_bits(bits), values, splat(-INFINITY));
 }
 
-// Takes in the maximum of each lane. Clears `sound` if there is a NaN, which with an odd number of
-// vectors may also be in `maxima`.
+// Takes in the maximum of each lane. Clears `sound` if there is a NaN, in `maxima` too. Four
+// vectors are merged first, as every step that joins the result waits for the last.
 SHARED Floats lane_maxima(Source source, int count, Floats maxima, Flags *sound) {
-    Floats others = maxima;
+    Flags ordered = neither_nan(maxima, maxima);
     int i = 0;
-    if (whole_vectors(count) / LANES % 2) {
-        const Floats first = source_load(&source, 0);
-        *sound = both(*sound, neither_nan(first, maxima));
-        others = first;
-        i = LANES;
-    }
 #pragma GCC unroll 8
-    for (; i < count; i += 2 * LANES) {
-        const Floats a = source_load(&source, i);
-        const Floats b = source_load(&source, i + LANES);
-        *sound = both(*sound, neither_nan(a, b));
-        maxima = maximum(maxima, a);
-        others = maximum(others, b);
+    for (; i + 3 * LANES < count; i += 4 * LANES) {
+        Floats four[4];
+        for (int v = 0; v < 4; v++) four[v] = source_load(&source, i + v * LANES);
+        ordered = both(ordered, both(neither_nan(four[0], four[1]), neither_nan(four[2], four[3])));
+        maxima = maximum(maxima, maximum(maximum(four[0], four[1]), maximum(four[2], four[3])));
     }
-    return maximum(maxima, others);
+    for (; i < count; i += LANES) {
+        const Floats values = source_load(&source, i);
+        ordered = both(ordered, neither_nan(values, values));
+        maxima = maximum(maxima, values);
+    }
+    *sound = both(*sound, ordered);
+    return maxima;
 }
 
 #endif

@@ -10,12 +10,22 @@ enum {
     TALLY_CAPACITY = 2048,
 };
 
-typedef enum { STORE_WEIGHTS = 1, SUM_WEIGHTS = 2 } WeightUse;
+typedef enum { STORE_WEIGHTS = 1, SUM_WEIGHTS = 2, SUM_LIGHT_WEIGHTS = 4 } WeightUse;
+
+// Floats from this one to its double are 2^-39 apart, so one addition rounds a lighter weight.
+enum { LIGHT_EXPONENT = -16 };
+
+// For a tally of up to 256 light weights.
+SHARED uint64_t light_tally_total(Tally tally, int count) {
+    return sum_of_lanes(tally.low) - (uint32_t)count * bits_of(power_of_two(LIGHT_EXPONENT));
+}
 
 SHARED void use_weights(int uses, Floats weights, Floats factor, char *to, int position,
                         Tally *tally) {
     if (uses & SUM_WEIGHTS)
         tally_add(tally, weights);
+    else if (uses & SUM_LIGHT_WEIGHTS)
+        tally->low += as_words(weights + splat(power_of_two(LIGHT_EXPONENT)));
     else
         weights *= factor;
     if (uses & STORE_WEIGHTS) store(to + (ptrdiff_t)position * 4, weights);

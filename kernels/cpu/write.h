@@ -43,22 +43,33 @@ static void output_block(const Output *output, const Walk *walk, Rank cut, int i
         store(to + (ptrdiff_t)i * 4, choose(kept_lanes(&sieve, i), span_load(results, i), fill));
 }
 
-// Stores that straddle cache lines take twice as long, so only the first and last do.
-SHARED void fill_packed(int dtype, char *data, int count, Floats fill) {
+// For at least a vector. Stores that straddle cache lines take twice as long, so only the first and
+// last do.
+SHARED void fill_packed(int dtype, bool is_cached, char *data, int count, Floats fill) {
     const ptrdiff_t size = element_bytes(dtype);
     store_as(dtype, data, fill);
+    store_as(dtype, data + (count - LANES) * size, fill);
+#ifdef __x86_64__
+    // A string instruction writes whole cache lines without first reading them.
+    if (LANES > 1 && !is_cached && count >= 4 * BLOCK) {
+        const uint32_t word = *(const Loose32 *)data;
+        size_t words = (size_t)(count * size) / sizeof word;
+        __asm__ volatile("rep stosl" : "+D"(data), "+c"(words) : "a"(word) : "memory");
+        return;
+    }
+#endif
+    (void)is_cached;
+#pragma GCC unroll 4
     for (int i = aligned_start(dtype, data); i < count - LANES; i += LANES)
         store_as(dtype, data + i * size, fill);
-    store_as(dtype, data + (count - LANES) * size, fill);
 }
 
-static void fill_dense(Strip dense, float fill) {
+static void fill_dense(const Row *row, Strip dense, float fill) {
     if (!is_packed_floats(&dense) || dense.length < LANES)
         for (int id = 0; id < dense.length; id++) strip_set_float(&dense, id, fill);
-    else if (fill == 0.0F)
-        memset(dense.data, 0, (size_t)dense.length * (size_t)dense.step);
     else
-        WITH_FLOAT_DTYPE(dense.dtype, fill_packed(dtype, dense.data, dense.length, splat(fill)));
+        WITH_FLOAT_DTYPE(dense.dtype, fill_packed(dtype, row->fits_cache, dense.data, dense.length,
+                                                  splat(fill)));
 }
 
 SHARED void scatter(int dtype, Strip dense, const float *ids, const float *results, int count) {
@@ -70,7 +81,7 @@ SHARED void scatter(int dtype, Strip dense, const float *ids, const float *resul
 static void scatter_list(const Row *row, const Output *output, Rank cut, Strip dense) {
     _Alignas(64) float results[BLOCK];
     const Walk walk = walk_of(row, cut, true);
-    fill_dense(dense, output->fill);
+    fill_dense(row, dense, output->fill);
     for (int index = 0; index < walk.blocks; index++) {
         output_block(output, &walk, cut, index, (char *)results);
         WITH_FLOAT_DTYPE(dense.dtype,
@@ -133,7 +144,7 @@ static void write_blocks(const Row *row, const Output *output, Rank cut, Strip d
 SHARED void row_write(Row *row, const Output *output, Rank cut) {
     const Strip dense = *task_strip(row->task, OUT_DENSE);
     if (output->kind == OUTPUT_FILL)
-        fill_dense(dense, output->fill);
+        fill_dense(row, dense, output->fill);
     else if (is_listed(row, cut) && row->list.length < row->length / TOKENS_PER_SCATTERED)
         scatter_list(row, output, cut, dense);
     else

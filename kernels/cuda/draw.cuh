@@ -62,4 +62,6 @@ SHARED void row_draw(Row *row, Measure measure, Rank cut, uint64_t total,
     }
 }
 
+SHARED bool row_draw_early(Row *, Measure, Rank, const Randomness *) { return false; }
+
 #endif

@@ -117,4 +117,6 @@ SHARED uint64_t row_total(Row *row, Measure measure, Rank cut, bool is_kept_set)
     return FOR_DTYPE(row, weigh_row, for_draw);
 }
 
+SHARED Bounds row_estimate(Row *, Measure, Rank) { return Bounds{0, 0}; }
+
 #endif

@@ -1,0 +1,99 @@
+// The first pass: the maximum of each tile and of the row, and whether the row is sound.
+#ifndef SAMPLER_CPU_MAXIMUM_H
+#define SAMPLER_CPU_MAXIMUM_H
+
+#include "load.h"
+
+typedef struct {
+    Floats max;
+    Flags sound;
+} Extremes;
+
+// The loop that most calls spend most of their time in, for blocks with a vector of the row on
+// either side. Loads that straddle cache lines would take half as long again, so it loads aligned
+// vectors, and joins the two that reach out of the block.
+SHARED void scan_inner_blocks(int dtype, bool hides_tokens, Row *row, int end, Extremes *extremes) {
+    const bool in_pairs = dtype == DTYPE_BFLOAT16 && !hides_tokens; // so few loads may straddle
+    const int skew = in_pairs ? 0 : aligned_start(dtype, row->logits.data);
+    const Flags leading = flags_of_bits(ALL_FLAGS << (LANES - skew));
+    Source source = row_source(dtype, row, hides_tokens, BLOCK + skew);
+    float *tile_maxima = row->tile_maxima;
+    Floats before = source_load(&source, -LANES);
+    for (ptrdiff_t block = 1; block < end; block++) {
+        const Floats after = source_load(&source, BLOCK - LANES);
+        const Floats maxima =
+            in_pairs ? lane_maxima(in_any_order(source), BLOCK, splat(-INFINITY), &extremes->sound)
+                     : lane_maxima(source, BLOCK - LANES, choose(leading, before, after),
+                                   &extremes->sound);
+        store(tile_maxima + block * LANES, maxima);
+        extremes->max = maximum(extremes->max, maxima);
+        before = after;
+        source.data += (ptrdiff_t)BLOCK * element_bytes(dtype);
+        source.visible += BLOCK / 8;
+    }
+}
+
+SHARED void scan_block(Row *row, int block, Extremes *extremes) {
+    _Alignas(64) float buffer[BLOCK];
+    const int count = block_length(row->length, block);
+    const Span span = load_unpatched(row, block * BLOCK, count, buffer);
+    const Floats maxima = lane_maxima(span_source(span), count, splat(-INFINITY), &extremes->sound);
+    store(row->tile_maxima + (ptrdiff_t)block * LANES, maxima);
+    extremes->max = maximum(extremes->max, maxima);
+}
+
+// Patched tokens join tiles of their blocks once the first pass has brought the row into the cache.
+SHARED void merge_patches(Row *row, Extremes *extremes) {
+    const Patches patches = row->patches;
+    float *tile_maxima = row->tile_maxima;
+    work_out_patches(row);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < (size_t)patches.count; i++) {
+        float *tile = &tile_maxima[(size_t)patches.ids[i] / BLOCK * LANES + i % LANES];
+        *tile = patches.logits[i] > *tile ? patches.logits[i] : *tile;
+    }
+    extremes->max =
+        maximum(extremes->max, lane_maxima(span_source((Span)patches.logits), patches.count,
+                                           splat(-INFINITY), &extremes->sound));
+}
+
+// Whether every element is finite and at least 0.
+static bool are_weights(const Strip *strip) {
+    _Alignas(64) float buffer[BLOCK];
+    Flags sound = flags_of_bits(ALL_FLAGS);
+    Floats max = splat(0.0F);
+    for (int first = 0; first < strip->length; first += BLOCK) {
+        const int count = smaller(BLOCK, strip->length - first);
+        const Span span = view_span(strip, first, count, 0.0F, buffer);
+        Floats largest = splat(0.0F);
+        Flags in_order = flags_of_bits(ALL_FLAGS);
+        for (int i = 0; i < count; i += LANES) {
+            in_order = both(in_order, at_least(span_load(span, i), splat(0.0F)));
+            largest = maximum(largest, span_load(span, i));
+        }
+        sound = both(sound, in_order);
+        max = maximum(max, largest);
+    }
+    return bits_of_flags(sound) == ALL_FLAGS && max_of_lanes(max) <= FLT_MAX;
+}
+
+static float find_max(Row *row) {
+    Extremes extremes = {splat(-INFINITY), flags_of_bits(ALL_FLAGS)};
+    const int inner_end = row->has_dense_bias ? 1 : larger(1, (row->length - LANES) / BLOCK);
+    scan_block(row, 0, &extremes);
+    if (inner_end > 1)
+        WITH_ROW_LAYOUT(row, scan_inner_blocks(dtype, hides_tokens, row, inner_end, &extremes));
+    for (int block = inner_end; block < row->blocks; block++) scan_block(row, block, &extremes);
+    if (row->patches.count > 0) merge_patches(row, &extremes);
+    const bool sound = bits_of_flags(extremes.sound) == ALL_FLAGS &&
+                       (row->from_logits || are_weights(&row->logits));
+    return sound ? max_of_lanes(extremes.max) : CANONICAL_NAN;
+}
+
+SHARED float row_max(Row *row) { return row->max = find_max(row); }
+
+SHARED bool row_draft_is_sound(Row *row) {
+    return are_weights(task_strip(row->task, ARG_DRAFT_PROBS));
+}
+
+#endif

@@ -1,0 +1,91 @@
+// Sums of weights that are only close, in half the time of exact ones.
+#ifndef SAMPLER_CPU_ROUGH_WEIGHT_H
+#define SAMPLER_CPU_ROUGH_WEIGHT_H
+
+#include "weigh.h"
+
+#include "../common/logarithm.h"
+
+// A sum of up to 256 rough weights is within 2^-ROUGH_BITS, or 19 parts in 10^7, of the sum of
+// their unrounded exact ones. With 16, 8 and 4 lanes, one weight is off by at most 7, 4 and 6
+// parts, and is then rounded 13, 20 and 20 times, by 0.6 parts each.
+enum { ROUGH_BITS = 19, ROUGH_SUMS = LANES == 4 ? 4 : 2, ROUGH_AT_ONCE = LANES == 8 ? 2 : 8 };
+
+// 2^x is a power of two, times an entry of a table with one step a lane, times a polynomial for
+// the rest: Taylor's, economised. Its leading coefficient is moved into the table.
+#define STEP_LOG (LN_2 / LANES)
+#define ROUGH_DEGREE (LANES == 16 ? 2 : 3)
+
+typedef struct {
+    Floats shift;
+    Floats lowest_gap;
+    Floats steps_per_gap;
+    Words table; // less each entry's own number, which comes back with the exponent
+} RoughMeasure;
+
+SHARED double rough_coefficient(int power) {
+    const double s = STEP_LOG;
+    const double quadratic[] = {1, s + s * s * s / 32, s * s / 2, 0};
+    const double cubic[] = {1 - s * s * s * s / 3072, s, s * s / 2 + s * s * s * s / 96,
+                            s * s * s / 6};
+    return ROUGH_DEGREE == 2 ? quadratic[power] : cubic[power];
+}
+
+SHARED Floats monic_coefficient(int power) {
+    return splat((float)(rough_coefficient(power) / rough_coefficient(ROUGH_DEGREE)));
+}
+
+SHARED Words steps_as_exponent(Words steps) { return steps << (23 - highest_bit(LANES)); }
+
+// For logits with a prescale of 1.
+SHARED RoughMeasure rough_measure(const Measure *measure) {
+    const double lead = rough_coefficient(0) / first_lane(monic_coefficient(0));
+    _Alignas(64) float entries[LANES];
+    _Alignas(64) uint32_t steps[LANES];
+#pragma GCC unroll 16
+    for (int step = 0; step < LANES; step++) {
+        entries[step] = (float)(lead * exp2((double)step / LANES));
+        steps[step] = (uint32_t)step;
+    }
+    return (RoughMeasure){splat(measure->shift), splat(-80.0F / measure->scale),
+                          splat(measure->scale * LANES),
+                          as_words(load(entries)) - steps_as_exponent(as_words(load(steps)))};
+}
+
+// The steps of several vectors alternate, as each step waits for the one before.
+SHARED void add_rough_weights(const RoughMeasure *measure, Source logits, int first, Floats *sums) {
+    Floats rests[ROUGH_AT_ONCE];
+    Floats rounded[ROUGH_AT_ONCE];
+    Floats polynomials[ROUGH_AT_ONCE];
+    for (int v = 0; v < ROUGH_AT_ONCE; v++)
+        rests[v] = source_load(&logits, first + v * LANES) + measure->shift;
+    for (int v = 0; v < ROUGH_AT_ONCE; v++) rests[v] = maximum(rests[v], measure->lowest_gap);
+    for (int v = 0; v < ROUGH_AT_ONCE; v++)
+        rounded[v] = fused(rests[v], measure->steps_per_gap, splat(ROUNDER));
+    for (int v = 0; v < ROUGH_AT_ONCE; v++)
+        rests[v] = fused(rests[v], measure->steps_per_gap, splat(ROUNDER) - rounded[v]);
+    for (int v = 0; v < ROUGH_AT_ONCE; v++) {
+        const Words steps = as_words(rounded[v]);
+        rounded[v] = as_floats(look_up(measure->table, steps) + steps_as_exponent(steps));
+    }
+    for (int v = 0; v < ROUGH_AT_ONCE; v++)
+        polynomials[v] = rests[v] + monic_coefficient(ROUGH_DEGREE - 1);
+    for (int power = ROUGH_DEGREE - 2; power >= 0; power--)
+        for (int v = 0; v < ROUGH_AT_ONCE; v++)
+            polynomials[v] = fused(rests[v], polynomials[v], monic_coefficient(power));
+    for (int v = 0; v < ROUGH_AT_ONCE; v++)
+        sums[v % ROUGH_SUMS] = fused(polynomials[v], rounded[v], sums[v % ROUGH_SUMS]);
+}
+
+// In fixed point, for a multiple of ROUGH_AT_ONCE vectors.
+SHARED uint64_t rough_total(const RoughMeasure *measure, Source logits, int count) {
+    Floats sums[ROUGH_SUMS];
+    for (int v = 0; v < ROUGH_SUMS; v++) sums[v] = splat(0.0F);
+    for (int i = 0; i < count; i += ROUGH_AT_ONCE * LANES)
+        add_rough_weights(measure, logits, i, sums);
+    for (int half = ROUGH_SUMS / 2; half > 0; half /= 2)
+        for (int v = 0; v < half; v++) sums[v] += sums[v + half];
+    return fixed_point(float_sum_of_lanes(sums[0]));
+}
+
+#endif

@@ -1,0 +1,91 @@
+// The measure of a cut, from the shortlist or from the row, and bounds on the whole row's.
+#ifndef SAMPLER_CPU_TOTAL_H
+#define SAMPLER_CPU_TOTAL_H
+
+#include "unfiltered.h"
+
+enum { SHORTEST_ROUGH_ROW = 4096 };
+
+// The residual needs draft probabilities, which lie by id.
+SHARED Walk walk_to_weigh(const Row *row, const Measure *measure, Rank cut) {
+    return walk_of(row, cut, is_listed(row, cut) && measure->kind != MEASURE_RESIDUAL);
+}
+
+// Stores what each of a block's tokens adds to a total, and returns their sum.
+static uint64_t weigh_block(const Walk *walk, const Measure *measure, const Block *block,
+                            float *weights) {
+    store_weights(measure, block->values, block->count, 1.0F, weights);
+    if (measure->kind == MEASURE_RESIDUAL) {
+        _Alignas(64) float buffer[BLOCK];
+        const Span draft = view_span(task_strip(walk->row->task, ARG_DRAFT_PROBS), block->first_id,
+                                     block->count, 0.0F, buffer);
+        for (int i = 0; i < block->count; i += LANES)
+            store(weights + i, residual_weight(measure, load(weights + i), span_load(draft, i)));
+    }
+    const Sieve sieve = sieve_of(walk, block);
+    Tally tally = empty_tally();
+    for (int i = 0; i < sieve.count; i += LANES) {
+        const Floats kept = or_zero(kept_lanes(&sieve, i), load(weights + i));
+        store(weights + i, kept);
+        tally_add(&tally, kept);
+    }
+    return tally_total(tally, sieve.count);
+}
+
+SHARED uint64_t block_total(const Walk *walk, const Measure *measure, Rank cut,
+                            const Block *block) {
+    if (measure->kind == MEASURE_COUNT) {
+        const Sieve sieve = sieve_of(walk, block);
+        int count = 0;
+        for (int i = 0; i < sieve.count; i += LANES) count += count_flags(kept_lanes(&sieve, i));
+        return (uint64_t)count;
+    }
+    if (cut == KEEP_ALL && measure->kind != MEASURE_RESIDUAL)
+        return sum_weights(measure, block->values, block->count);
+    _Alignas(64) float weights[BLOCK];
+    return weigh_block(walk, measure, block, weights);
+}
+
+static uint64_t find_total(Row *row, Measure measure, Rank cut, bool is_kept_set) {
+    _Alignas(64) float buffer[BLOCK];
+    if (measure.kind != MEASURE_RESIDUAL) gather_if_sparse(row, cut);
+    if (can_weigh_unfiltered(row, &measure, cut))
+        return exact_unfiltered_total(row, &measure, is_kept_set && row->writes_probs);
+    const Walk walk = walk_to_weigh(row, &measure, cut);
+    uint64_t total = 0;
+    for (int index = 0; index < walk.blocks; index++) {
+        if (!is_cold(&walk, index)) {
+            const Block block = walk_block(&walk, index, buffer);
+            total += block_total(&walk, &measure, cut, &block);
+        }
+        row->running_totals[index] = total;
+    }
+    return total;
+}
+
+SHARED uint64_t row_total(Row *row, Measure measure, Rank cut, bool is_kept_set) {
+    return find_total(row, measure, cut, is_kept_set);
+}
+
+// Whether a rough total of the whole row is quicker than the exact one.
+SHARED bool repays_rough_total(const Row *row, const Measure *measure) {
+    return LANES > 1 && row->length >= SHORTEST_ROUGH_ROW &&
+           can_weigh_unfiltered(row, measure, KEEP_ALL);
+}
+
+// Where thousands of tokens have some weight, a cut may fall among tokens that each weigh less than
+// the bounds are apart.
+SHARED bool has_heavy_tail(Row *row, const Measure *measure) {
+    const Heat heat = find_hot_blocks(row, row->max + first_lane(gap_of_weight(measure, -14)));
+    return heat.tiles > smaller(2800, row->blocks * LANES / 8 * 7);
+}
+
+SHARED Bounds row_estimate(Row *row, Measure measure, Rank within) {
+    if (!repays_rough_total(row, &measure) ||
+        (!is_listed(row, within) && has_heavy_tail(row, &measure)))
+        return (Bounds){0, 0};
+    const uint64_t total = rough_unfiltered_total(row, &measure);
+    return (Bounds){total - rough_error(row, total), total + rough_error(row, total)};
+}
+
+#endif

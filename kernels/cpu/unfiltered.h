@@ -1,0 +1,136 @@
+// The quick way to weigh all of a row's logits, exactly or roughly: straight from memory, with
+// patched tokens added afterwards.
+#ifndef SAMPLER_CPU_UNFILTERED_H
+#define SAMPLER_CPU_UNFILTERED_H
+
+#include "rough_weight.h"
+#include "shortlist.h"
+
+SHARED bool can_weigh_unfiltered(const Row *row, const Measure *measure, Rank cut) {
+    return cut == KEEP_ALL && measure->kind == MEASURE_LOGITS && measure->prescale == 1.0F &&
+           !is_listed(row, cut) && !row->has_dense_bias && row->length > BLOCK;
+}
+
+// The gap below which every weight is under 2^exponent, with room for the polynomial's error.
+SHARED Floats gap_of_weight(const Measure *measure, int exponent) {
+    return splat(((float)exponent - 0.001F) / measure->scale);
+}
+
+SHARED bool lies_below(const Row *row, const Measure *measure, int block, Floats gap) {
+    return bits_of_flags(at_least(block_maxima(row, block) + splat(measure->shift), gap)) == 0;
+}
+
+// For each block. In a batch the result is seldom in the cache, but fetching it early only helps
+// if it fits there beside this row and the next.
+SHARED ptrdiff_t result_bytes_to_prefetch(const Row *row) {
+
+    const Strip *dense = task_strip(row->task, OUT_DENSE);
+    if (row->upcoming_bytes == 0 || !is_packed_floats(dense)) return 0;
+    return (2 * row->logits.step + dense->step) * row->length <= USABLE_CACHE_BYTES
+               ? BLOCK * dense->step
+               : 0;
+}
+
+SHARED uint64_t weigh_whole_block(int uses, Measure measure, Source source, char *to) {
+    Tally tally = empty_tally();
+    weigh_span(uses, measure, uses & STORE_WEIGHTS ? source : in_any_order(source), BLOCK, 1.0F, to,
+               &tally);
+    return uses & SUM_LIGHT_WEIGHTS ? light_tally_total(tally, BLOCK) : tally_total(tally, BLOCK);
+}
+
+SHARED void weigh_whole_blocks(int dtype, bool hides_tokens, Row *row, Measure measure,
+                               bool roughly) {
+    const int blocks = row->length / BLOCK;
+    uint64_t *totals = row->running_totals;
+    char *stored = row->stored_weights;
+    const char *result = task_strip(row->task, OUT_DENSE)->data;
+    const ptrdiff_t result_bytes = result_bytes_to_prefetch(row);
+    // As constants, these turn an FMA, of which there are too many, into an addition.
+    measure.kind = MEASURE_LOGITS;
+    measure.prescale = 1.0F;
+    const RoughMeasure rough = rough_measure(&measure);
+    const Floats weightless = gap_of_weight(&measure, -FRACTION_BITS - 1);
+    const Floats light = gap_of_weight(&measure, LIGHT_EXPONENT);
+    for (ptrdiff_t block = 0; block < blocks; block++) {
+        prefetch_upcoming(row, BLOCK * element_bytes(dtype));
+        for (ptrdiff_t byte = 0; byte < result_bytes; byte += 64)
+            __builtin_prefetch(result + block * result_bytes + byte, 1, 2);
+        const Source source = row_source(dtype, row, hides_tokens, block * BLOCK);
+        const bool is_light =
+            !roughly && !hides_tokens && lies_below(row, &measure, (int)block, light);
+        if (stored && !roughly) {
+            char *to = stored + block * BLOCK * 4;
+            totals[block] =
+                is_light ? weigh_whole_block(SUM_LIGHT_WEIGHTS | STORE_WEIGHTS, measure, source, to)
+                         : weigh_whole_block(SUM_WEIGHTS | STORE_WEIGHTS, measure, source, to);
+        } else if (lies_below(row, &measure, (int)block, weightless)) {
+            totals[block] = 0;
+        } else if (roughly) {
+            totals[block] = rough_total(&rough, in_any_order(source), BLOCK);
+        } else {
+            totals[block] = is_light ? weigh_whole_block(SUM_LIGHT_WEIGHTS, measure, source, NULL)
+                                     : weigh_whole_block(SUM_WEIGHTS, measure, source, NULL);
+        }
+    }
+}
+
+static void weigh_blocks_exactly(Row *row, const Measure *measure) {
+    WITH_ROW_LAYOUT(row, weigh_whole_blocks(dtype, hides_tokens, row, *measure, false));
+}
+
+static void weigh_blocks_roughly(Row *row, const Measure *measure) {
+    WITH_ROW_LAYOUT(row, weigh_whole_blocks(dtype, hides_tokens, row, *measure, true));
+}
+
+// Turns the totals of the whole blocks into running totals, with their patched tokens, and adds a
+// last, partial block. Returns the row's total.
+static uint64_t complete_totals(const Row *row, const Measure *measure) {
+    _Alignas(64) float buffer[BLOCK];
+    const Patches patches = row->patches;
+    const int blocks = row->length / BLOCK;
+    float *weights = row->work[0];
+    uint64_t *totals = row->running_totals;
+    store_weights(measure, (Span)patches.logits, patches.count, 1.0F, weights);
+    for (int i = 0; i < patches.count && patches.ids[i] < blocks * BLOCK; i++) {
+        totals[(size_t)patches.ids[i] / BLOCK] += fixed_point(weights[i]);
+        if (row->stored_weights)
+            ((Loose32 *)row->stored_weights)[patches.ids[i]] = bits_of(weights[i]);
+    }
+    const int rest = row->length % BLOCK;
+    if (rest > 0)
+        totals[blocks] = sum_weights(measure, load_span(row, blocks * BLOCK, rest, buffer), rest);
+    uint64_t total = 0;
+    for (int block = 0; block < row->blocks; block++) totals[block] = total += totals[block];
+    return total;
+}
+
+// Weights can wait in the result itself, unless a draw must still read the row from there.
+SHARED char *room_for_weights(const Row *row) {
+    const Strip *dense = task_strip(row->task, OUT_DENSE);
+    return strip_is_packed(dense, DTYPE_FLOAT32) && dense->data != row->logits.data
+               ? dense->data
+               : (char *)row->list.values;
+}
+
+// Each of these leaves the blocks' running totals.
+SHARED uint64_t exact_unfiltered_total(Row *row, const Measure *measure, bool stores_weights) {
+    if (stores_weights) {
+        row->stored_weights = room_for_weights(row);
+        row->list.floor = NOTHING_LISTED;
+    }
+    weigh_blocks_exactly(row, measure);
+    return complete_totals(row, measure);
+}
+
+SHARED uint64_t rough_unfiltered_total(Row *row, const Measure *measure) {
+    weigh_blocks_roughly(row, measure);
+    return complete_totals(row, measure);
+}
+
+// How far a rough total of some of the row's blocks may be from the exact one, whose every term
+// is rounded.
+SHARED uint64_t rough_error(const Row *row, uint64_t total) {
+    return (total >> ROUGH_BITS) + (uint64_t)row->blocks * (BLOCK / 2 + 1);
+}
+
+#endif
