@@ -72,6 +72,7 @@ def test_threads_run_in_the_chosen_order():
                 ("blocks share a word", "write races with the write"),
                 ("no cluster barrier after start", "may not have started"),
                 ("no cluster barrier before read", "write races with the read"),
+                ("write to a peer published", "does not order a write to a peer"),
                 ("early cluster exit", "exited"),
                 ("misaligned word", "4-byte read is misaligned"),
                 ("past global memory", "out of bounds"),

@@ -22,7 +22,7 @@ SHARED Rank min_p_cut(const Job *job, float max, float temperature, float min_p)
 // shorter. Bounds on that weight will do where both give one cut.
 SHARED Rank top_p_cut(Row *row, Measure weights, uint64_t top_p, Rank shared, Rank within) {
     Bounds total = {0, 0};
-    if (shared == KEEP_ALL) total = row_estimate(row, weights, within);
+    if (shared == KEEP_ALL) total = row_estimate(row, weights, top_p, within);
     for (;; total.high = 0) {
         if (total.high == 0) total.low = total.high = row_total(row, weights, shared, false);
         const Rank cut = row_select(row, weights, fraction_of(total.high, top_p) + 1, within,
@@ -33,11 +33,21 @@ SHARED Rank top_p_cut(Row *row, Measure weights, uint64_t top_p, Rank shared, Ra
     }
 }
 
+SHARED float filter_temperature(const Job *job, const Setting *settings) {
+    const float temperature = settings[ARG_TEMPERATURE].real;
+    return temperature == 0.0F || job->order == ORDER_LLAMA_CPP ? 1.0F : temperature;
+}
+
+// Whether kept_cut is likely to ask for an estimate, for a back end that must prepare one.
+SHARED bool expects_estimate(const Job *job, const Setting *settings) {
+    return settings[ARG_TOP_P].fraction != TOP_P_OFF && settings[ARG_TEMPERATURE].real != 0.0F &&
+           (job->order == ORDER_JOINT || settings[ARG_TOP_K].integer <= 0);
+}
+
 SHARED Rank kept_cut(Row *row, const Job *job, const Setting *settings, float max) {
     const bool greedy = settings[ARG_TEMPERATURE].real == 0.0F;
     const bool keep_ties = job->keep_ties && !greedy;
-    const float temperature =
-        greedy || job->order == ORDER_LLAMA_CPP ? 1.0F : settings[ARG_TEMPERATURE].real;
+    const float temperature = filter_temperature(job, settings);
     const int64_t top_k = greedy ? 1 : settings[ARG_TOP_K].integer;
     const uint64_t top_p = top_k == 1 ? TOP_P_OFF : settings[ARG_TOP_P].fraction;
     const Rank by_min_p = min_p_cut(job, max, temperature, settings[ARG_MIN_P].real);

@@ -107,12 +107,12 @@ SHARED void draw_tokens(Row *row, const Job *job, const Task *task, Kept kept) {
 SHARED Output finish_good_row(Row *row, const Job *job, const Task *task, float max, Rank cut) {
     if (job->function == FUNCTION_MASK_LOGITS) return output_constant(OUTPUT_LOGITS, -INFINITY);
     const float temperature = task->settings[ARG_TEMPERATURE].real;
+    const Output unused = output_constant(OUTPUT_FILL, 0.0F);
 
     Kept kept = {measure_weights(job, max, weighing_temperature(temperature)), cut, {0, 0.0F}};
     if (!job_has(job, OUT_DENSE) && job_has(job, OUT_TOKENS) && !weighs_draft(task)) {
         const Randomness random = draw_randomness(job, task);
-        if (row_draw_early(row, kept.weights, cut, &random))
-            return output_constant(OUTPUT_FILL, 0.0F);
+        if (row_draw_early(row, kept.weights, cut, &random)) return unused;
     }
     kept.sum.total = row_total(row, kept.weights, cut, true);
     if (is_softmax(job))
@@ -120,7 +120,7 @@ SHARED Output finish_good_row(Row *row, const Job *job, const Task *task, float 
                               task->settings[ARG_SINK].real);
     if (job->function == FUNCTION_LOGPROBS) score_token(row, task, &kept);
     if (job_has(job, OUT_TOKENS)) draw_tokens(row, job, task, kept);
-    return output_probs(kept.weights, kept.sum);
+    return job_has(job, OUT_DENSE) ? output_probs(kept.weights, kept.sum) : unused;
 }
 
 SHARED Output finish_bad_row(Row *row, const Job *job, const Task *task, float max, Cause cause) {

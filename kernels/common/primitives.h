@@ -21,9 +21,9 @@ typedef struct {
     uint64_t high;
 } Bounds;
 
-// Reduce. Bounds on the measure of the whole row, for a search that will not go beyond `within`.
-// Both are 0 where they would not spare that search the exact total.
-SHARED Bounds row_estimate(Row *row, Measure measure, Rank within);
+// Reduce. Bounds on the measure of the whole row, for a search of a `share` of it, in 2^64ths, that
+// will not go beyond `within`. Both are 0 where they would not spare that search the exact total.
+SHARED Bounds row_estimate(Row *row, Measure measure, uint64_t share, Rank within);
 
 // Reduce. Whether every draft probability is finite and at least 0.
 SHARED bool row_draft_is_sound(Row *row);

@@ -20,11 +20,11 @@ typedef uint64_t Rank;
 // Integers in the order of the floats.
 SHARED uint32_t key_of(float value) {
     const uint32_t bits = bits_of(value + 0.0F); // the addition turns -0.0 into 0.0
-    return bits & 0x80000000U ? ~bits : bits | 0x80000000U;
+    return bits ^ ((uint32_t)((int32_t)bits >> 31) | 0x80000000U);
 }
 
 SHARED float value_of_key(uint32_t key) {
-    return float_of(key & 0x80000000U ? key & 0x7FFFFFFFU : ~key);
+    return float_of(key ^ (~(uint32_t)((int32_t)key >> 31) | 0x80000000U));
 }
 
 SHARED float next_above(float value) { return value_of_key(key_of(value) + 1); }

@@ -80,7 +80,8 @@ SHARED bool has_heavy_tail(Row *row, const Measure *measure) {
     return heat.tiles > smaller(2800, row->blocks * LANES / 8 * 7);
 }
 
-SHARED Bounds row_estimate(Row *row, Measure measure, Rank within) {
+SHARED Bounds row_estimate(Row *row, Measure measure, uint64_t share, Rank within) {
+    (void)share;
     if (!repays_rough_total(row, &measure) ||
         (!is_listed(row, within) && has_heavy_tail(row, &measure)))
         return (Bounds){0, 0};

@@ -20,12 +20,14 @@ DEVICE uint64_t warp_total(uint64_t value) {
 }
 
 // The sum up to and including this lane.
-DEVICE uint64_t warp_running_total(uint64_t value) {
+template <typename Word>
+DEVICE Word warp_running_total(Word value) {
     UNROLL
     for (int distance = 1; distance < WARP_LANES; distance *= 2) {
-        const uint64_t earlier =
-            warp_shuffle_wide(value, (lane_index() - distance) & (WARP_LANES - 1));
-        if (lane_index() >= distance) value += earlier;
+        const int lane = lane_index() - distance; // which a shuffle takes modulo 32
+        const Word earlier = sizeof value == 4 ? warp_shuffle((uint32_t)value, lane)
+                                               : (Word)warp_shuffle_wide(value, lane);
+        if (lane >= 0) value += earlier;
     }
     return value;
 }
@@ -37,20 +39,6 @@ DEVICE_CALL uint64_t block_total(uint64_t value) {
     value = lane_index() < WARPS ? on_chip()->warp_totals[lane_index()] : 0;
     block_sync(); // all are read before the next use
     return warp_total(value);
-}
-
-// All the groups' keys, over the lanes of one warp. Each warp that works on its own copy needs no
-// barrier.
-typedef struct {
-    uint32_t at[GROUPS / WARP_LANES];
-} WarpKeys;
-
-DEVICE WarpKeys load_group_keys() {
-    WarpKeys keys;
-    UNROLL
-    for (int i = 0; i < GROUPS / WARP_LANES; i++)
-        keys.at[i] = on_chip()->group_keys[(i / 4 * WARP_LANES + lane_index()) * 4 + i % 4];
-    return keys;
 }
 
 // Where a running sum reaches a target.

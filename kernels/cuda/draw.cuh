@@ -62,6 +62,21 @@ SHARED void row_draw(Row *row, Measure measure, Rank cut, uint64_t total,
     }
 }
 
-SHARED bool row_draw_early(Row *, Measure, Rank, const Randomness *) { return false; }
+// The finalists are weighed once for both the total and the draw, and a lone token not at all.
+SHARED bool row_draw_early(Row *row, Measure measure, Rank cut, const Randomness *random) {
+    if (!suits_list(&measure, true) || cut <= KEEP_ALL) return false;
+    if (!is_sorted(cut)) FOR_DTYPE(row, try_to_list, cut, row->max);
+    row->peers_may_read = false;
+    if (!is_sorted(cut)) return false;
+    if (on_chip()->rank != 0 || warp_index() != 0) return true;
+    Rank token = on_chip()->finalists.by_rank[0];
+    if (on_chip()->finalists.by_rank[1] >= cut) {
+        const LaneWeights weights = weigh_finalists(measure, cut, BY_ID);
+        const uint64_t total = warp_total(vector_total(weights));
+        token = cross_finalists(weights, BY_ID, draw_target(random_fraction(random, 0), total));
+    }
+    if (lane_index() == 0) strip_set_integer(strip(OUT_TOKENS), 0, rank_id(token));
+    return true;
+}
 
 #endif

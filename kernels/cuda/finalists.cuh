@@ -7,53 +7,91 @@
 
 #define NOT_FOUND UINT64_MAX
 
-// A token's place is the number of tokens ahead of it. Nobody may be reading the last order, and a
-// barrier must follow.
-DEVICE void sort_finalists(const Rank *tokens, int count) {
-    OnChip *chip = on_chip();
-    const int own = (int)((uint32_t)thread_index() / THREADS_PER_FINALIST);
-    const int part = thread_index() & (THREADS_PER_FINALIST - 1);
-    const Rank rank = own < count ? tokens[own] : 0;
-    uint32_t ahead_by_rank = 0;
-    uint32_t ahead_by_id = 0;
-    UNROLL_BY_FOUR
-    for (int other = part; other < (own < count ? count : 0); other += THREADS_PER_FINALIST) {
-        const Rank rival = tokens[other];
-        ahead_by_rank += rival > rank;
-        ahead_by_id += (uint32_t)(rival & BY_ID) > (uint32_t)(rank & BY_ID);
+// 1 if a is less than b, for numbers that leave the top bit free. It takes no predicate.
+DEVICE uint32_t is_less(uint64_t a, uint64_t b) { return (uint32_t)((a - b) >> 32) >> 31; }
+DEVICE uint32_t is_less(uint32_t a, uint32_t b) { return (a - b) >> 31; }
+
+// A token's place is the number of tokens ahead of it, which a team of two or four threads counts.
+// Pads the tokens with 0. Nobody may be reading the last order, and a barrier must follow.
+DEVICE void sort_finalists(Rank *tokens, int count) {
+    constexpr int AT_ONCE = 8;
+    Finalists *finalists = &on_chip()->finalists;
+    if (thread_index() >= count && thread_index() < FINALISTS)
+        tokens[thread_index()] = finalists->by_rank[thread_index()] =
+            finalists->by_id[thread_index()] = 0;
+    block_sync(); // the padding is written before it is read
+
+    const int team = count > FINALISTS / 2 ? 2 : 4;
+    const int own = thread_index() >> team / 2;
+    const int member = thread_index() & (team - 1);
+    const Rank rank = tokens[own];
+    uint32_t by_rank = 0;
+    uint32_t by_id = 0;
+    NO_UNROLL
+    for (int first = member * AT_ONCE; first < (own < count ? count : 0); first += team * AT_ONCE) {
+        UNROLL
+        for (int i = 0; i < AT_ONCE; i++) {
+            const Rank rival = tokens[first + i];
+            by_rank += is_less(rank, rival);
+            by_id += is_less((uint32_t)(rank & BY_ID), (uint32_t)(rival & BY_ID));
+        }
     }
-    static_assert(THREADS_PER_FINALIST == 2, "each of a pair writes one order");
-    const uint32_t theirs = warp_shuffle(part ? ahead_by_rank : ahead_by_id, lane_index() ^ 1);
-    const int place = own < count ? (int)(theirs + (part ? ahead_by_id : ahead_by_rank)) : own;
-    (part ? chip->finalists.by_id : chip->finalists.by_rank)[place] = rank;
+    uint32_t places = by_rank | by_id << 16;
+    places += warp_shuffle(places, lane_index() ^ 1);
+    if (team == 4) places += warp_shuffle(places, lane_index() ^ 2);
+    if (own < count && member == 0)
+        finalists->by_rank[places & 0xFFFF] = finalists->by_id[places >> 16] = rank;
+}
+
+typedef Vector<DTYPE_FLOAT32> LaneWeights;
+static_assert(LaneWeights::SIZE * WARP_LANES == FINALISTS, "a vector to each lane");
+
+DEVICE const Rank *finalists_in_order(uint64_t key_bits) {
+    return key_bits == BY_ID ? on_chip()->finalists.by_id : on_chip()->finalists.by_rank;
 }
 
 typedef struct {
-    Rank token;     // NOT_FOUND where the total falls short
-    uint64_t total; // only then
-} Finding;
+    Rank ranks[LaneWeights::SIZE];
+    LaneWeights weights; // 0 for tokens that are not kept
+} WeighedTokens;
+
+DEVICE void weigh_tokens(WeighedTokens *tokens, const Measure *measure, Rank cut) {
+    LaneWeights weights;
+    UNROLL
+    for (int i = 0; i < LaneWeights::SIZE; i++) weights.at[i] = rank_value(tokens->ranks[i]);
+    weights = weights_of(measure, weights);
+    UNROLL
+    for (int i = 0; i < LaneWeights::SIZE; i++)
+        tokens->weights.at[i] = or_zero(tokens->ranks[i] >= cut, weights.at[i]);
+}
+
+DEVICE_CALL LaneWeights weigh_finalists(Measure measure, Rank cut, uint64_t key_bits) {
+    WeighedTokens tokens;
+    UNROLL
+    for (int i = 0; i < LaneWeights::SIZE; i++)
+        tokens.ranks[i] = finalists_in_order(key_bits)[lane_index() * LaneWeights::SIZE + i];
+    weigh_tokens(&tokens, &measure, cut);
+    return tokens.weights;
+}
+
+// The finalist at which the running weight reaches the target, or NOT_FOUND.
+DEVICE_CALL Rank cross_finalists(LaneWeights weights, uint64_t key_bits, uint64_t target) {
+    const uint64_t amount = vector_total(weights);
+    const uint64_t running = warp_running_total(amount);
+    const int element = running < target ? LaneWeights::SIZE
+                        : running - amount >= target
+                            ? 0
+                            : element_reaching(weights, target - (running - amount));
+    const uint32_t place = warp_sum(element);
+    return place < FINALISTS ? finalists_in_order(key_bits)[place] : NOT_FOUND;
+}
 
 // Among the finalists that the cut keeps, the one at which the running measure reaches the target.
-DEVICE_CALL Finding scan_finalists(Measure measure, Rank cut, uint64_t key_bits, uint64_t target) {
-    constexpr int SIZE = Vector<DTYPE_FLOAT32>::SIZE;
-    static_assert(SIZE * WARP_LANES == FINALISTS, "a vector to each lane");
-    const Rank *order =
-        key_bits == BY_ID ? on_chip()->finalists.by_id : on_chip()->finalists.by_rank;
-    const Rank *own = order + (ptrdiff_t)lane_index() * SIZE;
-    Vector<DTYPE_FLOAT32> weights;
-    UNROLL
-    for (int i = 0; i < SIZE; i++) weights.at[i] = rank_value(own[i]);
-    weights = weights_of(&measure, weights);
-    UNROLL
-    for (int i = 0; i < SIZE; i++) weights.at[i] = or_zero(own[i] >= cut, weights.at[i]);
-
-    const uint64_t amount = vector_total(weights);
-    if (target == UINT64_MAX) return Finding{NOT_FOUND, warp_total(amount)};
-    const Crossing crossing = cross_in_warp(amount, 0, target);
-    if (crossing.place == NOWHERE) return Finding{NOT_FOUND, crossing.before};
-    const uint32_t element =
-        warp_shuffle(element_reaching(weights, target - crossing.before), crossing.place);
-    return Finding{order[crossing.place * SIZE + element], 0};
+DEVICE Rank search_finalists(Measure measure, Rank cut, uint64_t key_bits, uint64_t target) {
+    if (measure.kind != MEASURE_COUNT)
+        return cross_finalists(weigh_finalists(measure, cut, key_bits), key_bits, target);
+    const Rank token = target <= FINALISTS ? on_chip()->finalists.by_rank[target - 1] : 0;
+    return token >= cut ? token : NOT_FOUND;
 }
 
 #endif

@@ -36,10 +36,12 @@ DEVICE float reach_of(const Measure *measure) {
     return measure->kind == MEASURE_LOGITS ? 23.0F / (measure->prescale * measure->scale) : 31.0F;
 }
 
+// For a token outside the binning's range, anything.
 DEVICE int bin_of(const Binning *binning, float value, uint64_t key) {
-    if (binning->inverse_width == 0.0F)
-        return (int)((binning->range.highest - key) >> binning->top);
-    return binning->top - (int)floorf(value * binning->inverse_width);
+    const int by_key = (int)((binning->range.highest - key) >> (binning->top & 63));
+    const uint32_t by_value =
+        (uint32_t)binning->top - (uint32_t)floor_to_integer(value * binning->inverse_width);
+    return binning->inverse_width == 0.0F ? by_key : (int)by_value;
 }
 
 DEVICE Range range_of_bin(const Binning *binning, int bin) {
@@ -58,8 +60,9 @@ DEVICE Range range_of_bin(const Binning *binning, int bin) {
 }
 
 DEVICE void clear_bins() {
-    for (int bin = thread_index(); bin < BINS; bin += THREADS)
-        on_chip()->bins.low[bin] = on_chip()->bins.high[bin] = 0;
+    static_assert(BINS == 4 * THREADS, "a vector of bins to each thread");
+    ((uint4 *)on_chip()->bins.low)[thread_index()] =
+        ((uint4 *)on_chip()->bins.high)[thread_index()] = uint4{0, 0, 0, 0};
     block_sync(); // bins are clear before anything is added
 }
 
@@ -76,54 +79,82 @@ DEVICE_CALL void start_step() {
     clear_bins();
 }
 
+// What a thread adds to several bins.
+template <int COUNT>
+struct Deposits {
+    int bins[COUNT];
+    uint64_t amounts[COUNT]; // where 0, the bin may be anything
+};
+
+// All the low words are on their way before any carry is waited for.
+template <int COUNT>
+DEVICE void deposit(const Deposits<COUNT> *deposits) {
+    Bins *bins = &on_chip()->bins;
+    uint32_t before[COUNT] = {};
+    UNROLL
+    for (int i = 0; i < COUNT; i++)
+        if (deposits->amounts[i])
+            before[i] = atomic_add(&bins->low[deposits->bins[i]], (uint32_t)deposits->amounts[i]);
+    UNROLL
+    for (int i = 0; i < COUNT; i++) {
+        const uint32_t high = (uint32_t)((deposits->amounts[i] + before[i]) >> 32);
+        if (high) atomic_add(&bins->high[deposits->bins[i]], high);
+    }
+}
+
 DEVICE void add_to_bin(int bin, uint64_t amount) {
-    const uint32_t low = (uint32_t)amount;
-    const uint32_t carry = atomic_add(&on_chip()->bins.low[bin], low) > ~low;
-    const uint32_t high = (uint32_t)(amount >> 32) + carry;
-    if (high) atomic_add(&on_chip()->bins.high[bin], high);
+    const Deposits<1> one = {{bin}, {amount}};
+    deposit(&one);
 }
 
 DEVICE uint64_t bin_total(const OnChip *chip, int bin) {
     return (uint64_t)chip->bins.high[bin] << 32 | chip->bins.low[bin];
 }
 
-DEVICE const OnChip *chip_among(int blocks, int rank) {
-    return blocks > 1 ? cluster_peer(on_chip(), rank) : on_chip();
+DEVICE void sum_bands() {
+    constexpr int BINS_PER_THREAD = BINS / THREADS;
+    constexpr int THREADS_PER_BAND = WARP_LANES / BINS_PER_THREAD;
+    block_sync(); // everything is added before bins are summed
+    uint64_t total = 0;
+    UNROLL
+    for (int i = 0; i < BINS_PER_THREAD; i++)
+        total += bin_total(on_chip(), thread_index() * BINS_PER_THREAD + i);
+    UNROLL
+    for (int distance = 1; distance < THREADS_PER_BAND; distance *= 2)
+        total += warp_shuffle_wide(total, lane_index() ^ distance);
+    if (thread_index() % THREADS_PER_BAND == 0)
+        on_chip()->bins.bands[thread_index() / THREADS_PER_BAND] = total;
 }
 
-DEVICE void sum_bands() {
-    block_sync(); // everything is added before bins are summed
-    UNROLL
-    for (int first = 0; first < BINS; first += THREADS) {
-        const int bin = first + thread_index();
-        const uint64_t total = warp_total(bin_total(on_chip(), bin));
-        if (lane_index() == 0) on_chip()->bins.bands[bin / WARP_LANES] = total;
+DEVICE uint64_t bin_or_band(const OnChip *chip, bool is_band, int place) {
+    return is_band ? chip->bins.bands[place] : bin_total(chip, place);
+}
+
+// Over the first `blocks` of the cluster, with half of their loads in flight at once.
+DEVICE uint64_t sum_among(int blocks, bool is_band, int place) {
+    if (blocks == 1) return bin_or_band(on_chip(), is_band, place);
+    uint64_t amount = 0;
+    NO_UNROLL
+    for (int first = 0; first < blocks; first += LARGEST_CLUSTER / 2) {
+        UNROLL
+        for (int rank = first; rank < first + LARGEST_CLUSTER / 2; rank++) {
+            const uint64_t part =
+                bin_or_band(cluster_peer(on_chip(), rank & (blocks - 1)), is_band, place);
+            amount += rank < blocks ? part : 0;
+        }
     }
+    return amount;
 }
 
 // By one warp, over this block's bins or over their sums in all `blocks` of the cluster.
 DEVICE Crossing cross_bins(int blocks, uint64_t target) {
-    uint64_t amount = 0;
-    UNROLL_BY_FOUR
-    for (int rank = 0; rank < blocks; rank++)
-        amount += chip_among(blocks, rank)->bins.bands[lane_index()];
-    const Crossing band = cross_in_warp(amount, 0, target);
+    const Crossing band = cross_in_warp(sum_among(blocks, true, lane_index()), 0, target);
     if (band.place == NOWHERE) return band;
-
-    amount = 0;
-    UNROLL_BY_FOUR
-    for (int rank = 0; rank < blocks; rank++)
-        amount += bin_total(chip_among(blocks, rank), band.place * WARP_LANES + lane_index());
-    Crossing crossing = cross_in_warp(amount, band.before, target);
-    crossing.place += band.place * WARP_LANES;
+    const int first = band.place * WARP_LANES;
+    Crossing crossing =
+        cross_in_warp(sum_among(blocks, false, first + lane_index()), band.before, target);
+    crossing.place += first;
     return crossing;
-}
-
-DEVICE void sync_among(int blocks) {
-    if (blocks > 1)
-        cluster_sync();
-    else
-        block_sync();
 }
 
 DEVICE void narrow(Search *search, const Crossing *crossing) {
@@ -140,12 +171,20 @@ DEVICE_CALL void finish_step(int blocks) {
     OnChip *chip = on_chip();
     sum_bands();
     const uint64_t target = chip->search.target;
-    sync_among(blocks); // all totals are written before any is read
+    // All totals are written before any is read.
+    if (blocks > 1)
+        cluster_publish();
+    else
+        block_sync();
     if (warp_index() == 0) {
         const Crossing crossing = cross_bins(blocks, target);
         if (lane_index() == 0) narrow(&chip->search, &crossing);
     }
-    sync_among(blocks); // the search is narrowed, and nobody still reads these bins
+    // The search is narrowed, and nobody still reads these bins.
+    if (blocks > 1)
+        cluster_sync();
+    else
+        block_sync();
 }
 
 #endif

@@ -35,12 +35,19 @@ DEVICE void block_sync() { __syncthreads(); }
 DEVICE void cluster_sync() {
     asm volatile("barrier.cluster.arrive.release;\n\tbarrier.cluster.wait.acquire;" ::: "memory");
 }
+// Orders only what each block wrote to its own shared memory, which spares a GPU-wide fence.
+DEVICE void cluster_publish() {
+    asm volatile("fence.release.sync_restrict::shared::cta.cluster;\n\t"
+                 "barrier.cluster.arrive.relaxed;\n\tbarrier.cluster.wait.acquire;" ::
+                     : "memory");
+}
 template <typename T>
 DEVICE T *cluster_peer(T *own, int rank) {
     return (T *)__cluster_map_shared_rank((const void *)own, rank);
 }
 #else
 DEVICE void cluster_sync() { __trap(); }
+DEVICE void cluster_publish() { __trap(); }
 template <typename T>
 DEVICE T *cluster_peer(T *own, int) {
     return own;
@@ -110,6 +117,16 @@ DEVICE uint16_t hardware_float16_from(float value) {
     return __half_as_ushort(__float2half_rn(value));
 }
 DEVICE float hardware_float16_value(uint16_t bits) { return __half2float(__ushort_as_half(bits)); }
+
+// Within 2 ulp of the rounded result, and 0 where that is subnormal. It may only guide a search.
+DEVICE float hardware_exp2(float exponent) {
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+    return power;
+}
+
+// Anything where the result does not fit.
+DEVICE int floor_to_integer(float value) { return __float2int_rd(value); }
 
 DEVICE int count_bits(uint32_t bits) { return __popc(bits); }
 DEVICE int lowest_bit(uint32_t bits) { return __ffs((int)bits) - 1; }

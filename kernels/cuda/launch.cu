@@ -107,10 +107,9 @@ static const Number *scalar_setting(const Job *job, OperandId id) {
 static bool reads_rows_once(const Job *job) {
     const Number *temperature = scalar_setting(job, ARG_TEMPERATURE);
     const Number *top_k = scalar_setting(job, ARG_TOP_K);
-    const Number *top_p = scalar_setting(job, ARG_TOP_P);
+
     const Number *min_p = scalar_setting(job, ARG_MIN_P);
     if (temperature && temperature->real == 0.0) return true;
-    if (job->order == ORDER_JOINT && !(top_p && top_p->real == 1.0)) return false;
     return (top_k && top_k->integer > 0 && top_k->integer <= MOST_GROUPS) ||
            (min_p && min_p->real > 0.0);
 }

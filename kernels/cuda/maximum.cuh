@@ -2,7 +2,9 @@
 #ifndef SAMPLER_CUDA_MAXIMUM_CUH
 #define SAMPLER_CUDA_MAXIMUM_CUH
 
+#include "groups.cuh"
 #include "load.cuh"
+#include "rough.cuh"
 
 #define KEY_OF_NAN 0xFFFFFFFFU
 
@@ -31,7 +33,7 @@ DEVICE float vector_max(uint4 raw) {
 // The loop that most calls spend most of their time in: eight loads in flight, and no calls.
 // Starts this thread's tile maxima, and returns the smallest element where those are weights.
 template <int DTYPE>
-DEVICE float scan_whole_vectors(const Slice *slice, int end) {
+DEVICE float scan_whole_vectors(const Slice *slice, int end, Rough *rough) {
     float maxima[TILES_PER_THREAD];
     float min = 0.0F;
     UNROLL
@@ -49,6 +51,18 @@ DEVICE float scan_whole_vectors(const Slice *slice, int end) {
         UNROLL
         for (int tile = 0; tile < TILES_PER_THREAD; tile++)
             maxima[tile] = max_keeping_nan(maxima[tile], vector_max<DTYPE>(raw[tile]));
+        if (rough->scale > 0.0F) {
+            float max = maxima[0];
+            UNROLL
+            for (float each : maxima) max = fmaxf(max, each);
+            raise_anchor(rough, max * rough->scale);
+            float sum = 0.0F;
+            UNROLL
+            for (int tile = 0; tile < TILES_PER_THREAD; tile++)
+                if (first + tile * THREADS < end)
+                    sum += rough_weight(rough, unpack<DTYPE>(raw[tile]));
+            rough->sum += sum;
+        }
         if (on_chip()->from_logits) continue;
         UNROLL
         for (int tile = 0; tile < TILES_PER_THREAD; tile++) {
@@ -65,14 +79,18 @@ DEVICE float scan_whole_vectors(const Slice *slice, int end) {
 }
 
 template <int DTYPE>
-DEVICE void raise_tile(int vector, Vector<DTYPE> logits) {
+DEVICE void scan_vector(int vector, Vector<DTYPE> logits, Rough *rough) {
+    const float max = largest_of(logits);
     float *tile = &on_chip()->tile_maxima[vector & (TILES - 1)];
-    *tile = max_keeping_nan(*tile, largest_of(logits));
+    *tile = max_keeping_nan(*tile, max);
+    if (rough->scale == 0.0F) return;
+    raise_anchor(rough, max * rough->scale);
+    rough->sum += rough_weight(rough, logits);
 }
 
 // As many vectors as registers allow are in flight, with their masks, before any is edited.
 template <int DTYPE>
-DEVICE_CALL void scan_edited_whole_vectors() {
+DEVICE_CALL Rough scan_edited_whole_vectors(Rough rough) {
     constexpr int AT_ONCE = 4;
     const Slice *slice = &on_chip()->slice;
     for (int first = thread_index(); first < slice->vectors; first += AT_ONCE * THREADS) {
@@ -89,99 +107,69 @@ DEVICE_CALL void scan_edited_whole_vectors() {
         for (int i = 0; i < AT_ONCE; i++) {
             const int vector = first + i * THREADS;
             if (is_whole(slice, vector))
-                raise_tile(vector, apply_edits(unpack<DTYPE>(raw[i]), vector, allowed[i]));
+                scan_vector(vector, apply_edits(unpack<DTYPE>(raw[i]), vector, allowed[i]), &rough);
         }
     }
+    return rough;
 }
 
-// For a vector that is not whole. Returns its smallest element.
-template <int DTYPE>
-DEVICE_CALL float scan_vector(int vector) {
-    const Slice *slice = &on_chip()->slice;
-    const Vector<DTYPE> logits = logits_of<DTYPE>(fetch<DTYPE>(slice, vector), vector);
-    raise_tile(vector, logits);
-    float min = 0.0F;
-    UNROLL
-    for (int i = 0; i < Vector<DTYPE>::SIZE; i++) {
-
-        if (is_below(vector_id<DTYPE>(slice, vector) + i, slice->length))
-            min = fminf(min, logits.at[i]);
-    }
-    return min;
+// This thread's first vector, from one of its own on, that is not whole.
+DEVICE int skip_whole(const Slice *slice, int vector) {
+    const int end = slice->first_whole + slice->wholes;
+    return is_whole(slice, vector) ? end + ((vector - end) & (THREADS - 1)) : vector;
 }
 
-// Fills this thread's tile maxima and group keys.
+// Fills this thread's tile maxima.
 template <int DTYPE>
-DEVICE void scan_slice() {
+DEVICE GroupKeys scan_slice(float rough_scale) {
     const Slice slice = on_chip()->slice;
-    float min = scan_whole_vectors<DTYPE>(&slice, on_chip()->edited ? 0 : slice.vectors);
-    if (on_chip()->edited) scan_edited_whole_vectors<DTYPE>();
-
-    const int last = slice.vectors - 1;
-    if (slice.wholes == 0) {
-        NO_UNROLL
-        for (int vector = thread_index(); vector <= last; vector += THREADS)
-            min = fminf(min, scan_vector<DTYPE>(vector));
-    } else {
-        if (thread_index() == 0 && !is_whole(&slice, 0)) min = fminf(min, scan_vector<DTYPE>(0));
-        if (thread_index() == (last & (THREADS - 1)) && !is_whole(&slice, last))
-            min = fminf(min, scan_vector<DTYPE>(last));
-    }
-
-    UNROLL
-    for (int group = 0; group < GROUPS_PER_THREAD; group++) {
-        float max = min < 0.0F && !on_chip()->from_logits ? CANONICAL_NAN : -INFINITY;
+    Rough rough = start_rough(rough_scale);
+    float min = scan_whole_vectors<DTYPE>(&slice, on_chip()->edited ? 0 : slice.vectors, &rough);
+    if (on_chip()->edited) rough = scan_edited_whole_vectors<DTYPE>(rough);
+    NO_UNROLL
+    for (int vector = skip_whole(&slice, thread_index()); vector < slice.vectors;
+         vector = skip_whole(&slice, vector + THREADS)) {
+        const Vector<DTYPE> logits = logits_of<DTYPE>(fetch<DTYPE>(&slice, vector), vector);
+        scan_vector(vector, logits, &rough);
         UNROLL
-        for (int tile = group; tile < TILES_PER_THREAD; tile += GROUPS_PER_THREAD)
-            max = max_keeping_nan(max, on_chip()->tile_maxima[tile * THREADS + thread_index()]);
-        on_chip()->group_keys[group * THREADS + thread_index()] = key_keeping_nan(max);
+        for (int i = 0; i < Vector<DTYPE>::SIZE; i++)
+            if (is_below(vector_id<DTYPE>(&slice, vector) + i, slice.length))
+                min = fminf(min, logits.at[i]);
     }
-}
+    if (rough_scale > 0.0F) publish_rough(rough);
 
-DEVICE uint32_t larger_key(uint32_t a, uint32_t b) { return a > b ? a : b; }
-
-// Merges the cluster's groups, the same way in every block. Each block is spread over at least a
-// quarter of the merged groups, as one block may hold all the likely tokens. Reading from peers,
-// where later steps write to them, lets one barrier also prove that they have started.
-DEVICE void merge_groups() {
-    OnChip *chip = on_chip();
-    const int fold_shift = smaller(chip->cluster_shift, 2);
-    const int folded = GROUPS >> fold_shift;
-    block_sync(); // all keys are written before they are folded
-    if (thread_index() < folded) {
-        uint32_t key = 0;
-        UNROLL
-        for (int fold = 0; fold < 4; fold++)
-            key =
-                larger_key(key, chip->group_keys[(thread_index() + fold * folded) & (GROUPS - 1)]);
-        chip->folded_keys[thread_index()] = key;
-    }
-    cluster_sync(); // every peer has started, and has folded its keys
-    uint32_t keys[GROUPS_PER_THREAD] = {};
+    GroupKeys keys;
+    const float *tiles = &on_chip()->tile_maxima[thread_index()];
     UNROLL
-    for (int i = 0; i < GROUPS_PER_THREAD * LARGEST_CLUSTER / 4; i++) {
-        const int group = i % GROUPS_PER_THREAD * THREADS + thread_index();
-        const int rank = (group << fold_shift) / GROUPS + i / GROUPS_PER_THREAD * 4;
-        if (rank < cluster_blocks())
-            keys[i % GROUPS_PER_THREAD] =
-                larger_key(keys[i % GROUPS_PER_THREAD],
-                           *cluster_peer(&chip->folded_keys[group & (folded - 1)], rank));
-    }
-    UNROLL
-    for (int i = 0; i < GROUPS_PER_THREAD; i++)
-        chip->group_keys[i * THREADS + thread_index()] = keys[i];
+    for (int group = 0; group < GROUPS_PER_THREAD; group++)
+        keys.at[group] = key_keeping_nan(
+            max_keeping_nan(tiles[group * THREADS], tiles[(group + GROUPS_PER_THREAD) * THREADS]));
+    if (min < 0.0F && !on_chip()->from_logits) keys.at[0] = KEY_OF_NAN;
+    return keys;
 }
 
 SHARED float row_max(Row *row) {
-    FOR_DTYPE(row, scan_slice, );
+    OnChip *chip = on_chip();
+    GroupKeys keys = FOR_DTYPE(row, scan_slice, row->rough_scale);
     row->peers_may_read = cluster_blocks() > 1;
-    if (row->peers_may_read) merge_groups();
-    block_sync(); // all groups and tiles are written before any is read
-    const WarpKeys keys = load_group_keys();
+    if (row->peers_may_read) keys = merge_groups(keys);
     uint32_t key = 0;
     UNROLL
     for (uint32_t each : keys.at) key = larger_key(key, each);
-    return row->max = value_of_key(warp_max(key));
+    key = warp_max(key);
+    if (lane_index() == 0) chip->warp_keys[warp_index()] = key;
+    block_sync(); // the warps' keys, tiles and rough shares are written before any is read
+    UNROLL
+    for (uint32_t each : chip->warp_keys) key = larger_key(key, each);
+    row->max = value_of_key(key);
+
+    count_groups(keys, key);
+    if (row->rough_scale > 0.0F && warp_index() == 0) {
+        const uint64_t total = merge_rough_shares(row->rough_scale, row->max);
+        if (lane_index() == 0) chip->rough_total = total;
+    }
+    block_sync(); // the counts and the total are complete
+    return row->max;
 }
 
 DEVICE_CALL bool own_draft_is_sound() {

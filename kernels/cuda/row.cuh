@@ -19,14 +19,13 @@ enum {
     TILES_PER_THREAD = 8,
     TILES = TILES_PER_THREAD * THREADS,
     LIST_CAPACITY = 2048,
-    // A group is every other tile of one thread, or in a cluster of several threads.
-    GROUPS_PER_THREAD = 2,
-    GROUPS = GROUPS_PER_THREAD * THREADS,
+    // A group is two tiles of one thread, or in a cluster more.
+    GROUPS_PER_THREAD = 4,
+    DEPTHS = THREADS,
     // Bins lie in bands of 32, so that a warp finds a band and then a bin.
     BINS = WARP_LANES * WARP_LANES,
     // So few tokens are all compared with each other.
-    THREADS_PER_FINALIST = 2,
-    FINALISTS = THREADS / THREADS_PER_FINALIST,
+    FINALISTS = THREADS / 2,
 };
 
 // The slice's tokens that sparse edits changed. A token's entry is its word's first entry plus
@@ -72,7 +71,13 @@ typedef struct {
     bool falls_short;
 } Search;
 
-typedef struct {
+// A warp's rough weight: sum * 2^anchor.
+typedef struct alignas(8) {
+    float anchor;
+    float sum;
+} RoughShare;
+
+typedef struct alignas(16) {
     // Two words, as a 64-bit atomic add on chip is a compare-and-swap loop.
     uint32_t low[BINS];
     uint32_t high[BINS];
@@ -99,16 +104,20 @@ typedef struct {
     bool edited;
     bool operand_in_range[WARP_LANES];
     float tile_maxima[TILES];
-    alignas(16) uint32_t group_keys[GROUPS]; // of each group's largest logit
-    uint32_t folded_keys[GROUPS / 2];        // peers read these
+    alignas(16) uint32_t published_keys[2 * THREADS]; // peers read these
+    RoughShare rough_shares[WARPS];                   // and these
+    alignas(16) uint32_t warp_keys[WARPS];
+    alignas(16) uint32_t groups_by_depth[DEPTHS];
+    uint64_t rough_total; // 0 where there is none
 
     alignas(16) Rank list[LIST_CAPACITY]; // in no order; peers write to it
     uint32_t pushed;                      // to the list, by the whole cluster
     int listed;
     bool list_used;
     Range list_range;
-    Rank list_floor;                           // the list holds every token from this rank up
-    Rank overflowing;                          // a cut that keeps too much to be worth listing
+    Rank list_floor;   // the list holds every token from this rank up
+    Rank sorted_floor; // the same where the finalists hold the list, else NOTHING_LISTED
+    Rank overflowing;  // a cut that keeps too much to be worth listing
     uint64_t block_totals[2][LARGEST_CLUSTER]; // peers write these
     int totals_turn;                           // which of the two was written last
 
@@ -139,7 +148,8 @@ static_assert((int)OPERAND_COUNT <= WARP_LANES, "one vote judges all operands");
 DEVICE OnChip *on_chip() { return (OnChip *)block_memory(); }
 
 typedef struct {
-    int dtype; // a constant once the kernel is inlined
+    int dtype;         // a constant once the kernel is inlined
+    float rough_scale; // of the weights that row_max sums roughly, or 0
     float max;
     // Peers read a block's maxima, so it must not exit before another cluster barrier. The first
     // primitive after row_max always passes one.
@@ -155,6 +165,9 @@ typedef struct {
 #include "../common/primitives.h"
 
 DEVICE int cluster_blocks() { return 1 << on_chip()->cluster_shift; }
+DEVICE const OnChip *chip_among(int blocks, int rank) {
+    return blocks > 1 ? cluster_peer(on_chip(), rank) : on_chip();
+}
 DEVICE const Strip *strip(OperandId id) { return task_strip(&on_chip()->task, id); }
 
 DEVICE bool in_range(Range range, uint64_t key) {

@@ -52,11 +52,13 @@ DEVICE bool open_row(const Launch *launch) {
         chip->replicas = launch->replicas;
         chip->from_logits = job->from_logits;
         chip->edited = chip->list_used = false;
-        chip->list_floor = NOTHING_LISTED;
+        chip->list_floor = chip->sorted_floor = NOTHING_LISTED;
+        chip->rough_total = 0;
         chip->overflowing = 0;
         chip->totals_turn = 0;
         chip->pushed = chip->hot_count = chip->finalist_count = chip->patch_count = 0;
     }
+    chip->groups_by_depth[thread_index()] = 0;
     block_sync(); // all of this is written before any is read
     if (warp_ballot(!chip->operand_in_range[lane_index()])) return false;
     if (!may_have_edits) return true;
@@ -77,11 +79,17 @@ DEVICE bool open_row(const Launch *launch) {
     return !sparse || build_patches(words);
 }
 
+DEVICE float rough_scale(const Job *job) {
+    const Setting *settings = on_chip()->task.settings;
+    if (!expects_estimate(job, settings) || !job->from_logits) return 0.0F;
+    return measure_logits(0.0F, filter_temperature(job, settings)).scale;
+}
+
 template <int DTYPE>
 KERNEL(THREADS, BLOCKS_PER_SM)
 void row_kernel(KERNEL_PARAMETER Launch launch) {
     const bool in_range = open_row<DTYPE>(&launch);
-    Row row = {DTYPE, 0.0F, false};
+    Row row = {DTYPE, in_range ? rough_scale(&launch.job) : 0.0F, 0.0F, false};
     run_row(&row, &launch.job, &on_chip()->task, in_range);
     if (row.peers_may_read) cluster_sync(); // no block exits while a peer reads its memory
 }

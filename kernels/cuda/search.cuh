@@ -7,14 +7,22 @@
 
 // Returns false if more tokens than the finalists hold are left in the search.
 DEVICE bool choose_finalists() {
+    constexpr int TOKENS_PER_THREAD = LIST_CAPACITY / THREADS;
     OnChip *chip = on_chip();
-    for (int i = thread_index(); i < chip->listed; i += THREADS) {
-        const Rank rank = chip->list[i];
-        if (rank < chip->query.cut || !in_range(chip->search.range, rank & chip->search.key_bits))
-            continue;
-        const uint32_t place = atomic_add(&chip->finalist_count, 1);
-        if (place >= FINALISTS) break;
-        chip->finalists.unsorted[place] = rank;
+    const Rank cut = chip->query.cut;
+    const Range range = chip->search.range;
+    const uint64_t key_bits = chip->search.key_bits;
+    uint32_t chosen = 0;
+    UNROLL
+    for (int i = 0; i < TOKENS_PER_THREAD; i++) {
+        const Rank rank = listed_token(i * THREADS + thread_index());
+        if (rank >= cut && in_range(range, rank & key_bits)) chosen |= 1 << i;
+    }
+    if (chosen) {
+        uint32_t place = atomic_add(&chip->finalist_count, count_bits(chosen));
+        for (; chosen && place < FINALISTS; chosen &= chosen - 1)
+            chip->finalists.unsorted[place++] =
+                chip->list[lowest_bit(chosen) * THREADS + thread_index()];
     }
     block_sync(); // the finalists are all there
     const int count = (int)chip->finalist_count;
@@ -24,21 +32,36 @@ DEVICE bool choose_finalists() {
     return count <= FINALISTS;
 }
 
+DEVICE void bin_list() {
+    const OnChip *chip = on_chip();
+    const Query query = chip->query;
+    const Binning binning = chip->search.binning;
+    const uint64_t key_bits = chip->search.key_bits;
+    NO_UNROLL
+    for (int first = thread_index(); first < chip->listed; first += LaneWeights::SIZE * THREADS) {
+        const WeighedTokens tokens = weigh_listed(&query.measure, query.cut, first);
+        Deposits<LaneWeights::SIZE> deposits;
+        UNROLL
+        for (int i = 0; i < LaneWeights::SIZE; i++) {
+            const uint64_t key = tokens.ranks[i] & key_bits;
+            deposits.bins[i] = bin_of(&binning, rank_value(tokens.ranks[i]), key);
+            deposits.amounts[i] =
+                fixed_point(or_zero(in_range(binning.range, key), tokens.weights.at[i]));
+        }
+        deposit(&deposits);
+    }
+}
+
 // Narrows the search until the finalists hold it. Returns false if the list falls short.
 DEVICE_CALL bool narrow_in_list() {
     const OnChip *chip = on_chip();
-    const Search *search = &chip->search;
-    while (!choose_finalists()) {
+    // A cut that keeps the whole of a long list leaves too many.
+    bool may_fit = chip->query.cut > chip->list_range.lowest;
+    for (; !may_fit || !choose_finalists(); may_fit = true) {
         start_step();
-        for (int i = thread_index(); i < chip->listed; i += THREADS) {
-            const Rank rank = chip->list[i];
-            const uint64_t key = rank & search->key_bits;
-            if (rank >= chip->query.cut && in_range(search->binning.range, key))
-                add_to_bin(bin_of(&search->binning, rank_value(rank), key),
-                           fixed_weight(&chip->query.measure, rank_value(rank)));
-        }
+        bin_list();
         finish_step(1);
-        if (search->falls_short) return false;
+        if (chip->search.falls_short) return false;
     }
     return true;
 }
@@ -53,9 +76,7 @@ DEVICE Rank search_list(Measure measure, Rank cut, uint64_t key_bits, uint64_t t
         if (!narrow_in_list()) return NOT_FOUND;
         target = chip->search.target;
     }
-    if (measure.kind != MEASURE_COUNT) return scan_finalists(measure, cut, key_bits, target).token;
-    const Rank token = target <= FINALISTS ? chip->finalists.by_rank[target - 1] : 0;
-    return token >= cut ? token : NOT_FOUND;
+    return search_finalists(measure, cut, key_bits, target);
 }
 
 #endif

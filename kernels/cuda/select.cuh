@@ -3,98 +3,79 @@
 #ifndef SAMPLER_CUDA_SELECT_CUH
 #define SAMPLER_CUDA_SELECT_CUH
 
+#include "groups.cuh"
+#include "rough.cuh"
 #include "search.cuh"
 
 enum {
     // The maxima of this many groups stand about a thousand tokens down a typical row.
-    MOST_GROUPS = GROUPS * 7 / 8,
+    MOST_GROUPS = 512,
     // Those of this many seldom stand further down than the finalists reach.
-    FEW_GROUPS = FINALISTS * 5 / 8,
-    // Enough to come within 1/64 of a logit.
-    BISECTIONS = 11,
+    FEW_GROUPS = 48,
 };
 
-// A cut that keeps at least `count` tokens, and seldom many more: the largest logits of `count`
-// groups are that many different tokens. KEEP_ALL if too few lie near the maximum.
-DEVICE_CALL Rank cut_keeping_at_least(int count, float max) {
-    const WarpKeys keys = load_group_keys();
-    const bool from_logits = on_chip()->from_logits;
-    const int enough = count + smaller(count, GROUPS - count) / 4;
-    float low = from_logits ? max - 32.0F : max * 0x1p-32F;
-    float high = max;
-    Rank cut = KEEP_ALL;
+// A cut whose tokens probably have all of the row's weight but `spare`, or NOTHING_LISTED where too
+// many would be needed. Beyond its n-th token, a model's row holds about twice the weight of n more
+// such tokens. A flat row holds far more, but shows itself by a target out of reach.
+DEVICE_CALL Rank likely_nucleus_floor(Measure weights, uint64_t target, uint64_t spare, float max) {
+    uint64_t within_reach = FINALISTS * UNIT_WEIGHT;
     NO_UNROLL
-    for (int step = 0; step < BISECTIONS; step++) {
-        // Given weights are spread like logarithms in their bits.
-        const float middle = from_logits ? fmaf(high - low, 0.5F, low)
-                                         : float_of((bits_of(low) + bits_of(high)) / 2);
-        const uint32_t pivot = key_of(middle);
-        uint32_t own = 0;
-        UNROLL
-        for (uint32_t key : keys.at) own += key >= pivot;
-        const int reached = (int)warp_sum(own);
-        if (reached < count) {
-            high = middle;
-            continue;
-        }
-        low = middle;
-        cut = (Rank)pivot << ID_BITS;
-        if (reached <= enough) break;
+    for (uint32_t groups = FEW_GROUPS; groups <= MOST_GROUPS; groups += MOST_GROUPS - FEW_GROUPS) {
+        const Rank floor = cut_keeping_at_least(groups, max);
+        const uint64_t lightest = fixed_weight(&weights, rank_value(floor));
+        if (target <= within_reach && lightest * (groups * 5 / 2) <= spare) return floor;
+        within_reach += lightest * (LIST_CAPACITY / 2);
     }
-    return cut;
+    return NOTHING_LISTED;
 }
 
-// The weight of the groups' largest logits that a cut keeps, which its tokens have at least.
-DEVICE uint64_t weigh_groups(const Measure *measure, Rank cut) {
-    uint64_t total = 0;
-    UNROLL
-    for (int i = 0; i < GROUPS_PER_THREAD; i++) {
-        const Rank rank = (Rank)on_chip()->group_keys[i * THREADS + thread_index()] << ID_BITS;
-        if (rank >= cut) total += fixed_weight(measure, rank_value(rank));
-    }
-    return block_total(total);
+// A cut whose tokens probably reach the target, or NOTHING_LISTED.
+DEVICE Rank likely_floor(const Measure *measure, uint64_t target, uint64_t whole, float max) {
+    if (measure->kind != MEASURE_COUNT)
+        return likely_nucleus_floor(*measure, target, whole > 0 ? whole - target : target / 16,
+                                    max);
+    if (target == 1) return cut_at_value(max);
+    return target > MOST_GROUPS ? NOTHING_LISTED : cut_keeping_at_least((uint32_t)target, max);
 }
 
-// A cut whose tokens probably reach the target, or NOTHING_LISTED where too many would be needed.
-DEVICE Rank likely_floor(const Measure *measure, uint64_t target, float max) {
-    if (measure->kind == MEASURE_COUNT) {
-        if (target == 1) return cut_at_value(max);
-        return target > MOST_GROUPS ? NOTHING_LISTED : cut_keeping_at_least((int)target, max);
-    }
-    const Rank few = cut_keeping_at_least(FEW_GROUPS, max);
-    if (weigh_groups(measure, few) >= target) return few;
-    const Rank most = cut_keeping_at_least(MOST_GROUPS, max);
-    return weigh_groups(measure, most) >= target / 4 ? most : NOTHING_LISTED;
+// A search that ends beyond the list would end among tokens too light for the bounds.
+SHARED Bounds row_estimate(Row *row, Measure measure, uint64_t share, Rank within) {
+    const uint64_t total = on_chip()->rough_total;
+    if (total == 0 || measure.scale != row->rough_scale || measure.prescale != 1.0F)
+        return Bounds{0, 0};
+    const bool ends_in_list = is_listed(within) || likely_floor(&measure, fraction_of(total, share),
+                                                                total, row->max) != NOTHING_LISTED;
+    return ends_in_list ? rough_bounds(total) : Bounds{0, 0};
 }
 
 template <int DTYPE>
 DEVICE void bin_slice() {
+    constexpr int SIZE = Vector<DTYPE>::SIZE;
     const Measure measure = on_chip()->query.measure;
     const Binning binning = on_chip()->search.binning;
-    const Band band = band_of(binning.range);
     // Adding up a run of one bin first spares a row of ties most of its atomic operations.
     int run_bin = 0;
     uint64_t run = 0;
 
-    for (Pass pass = start_pass<DTYPE>(band.lowest.lowest); advance<DTYPE>(&pass);) {
+    for (Pass pass = start_pass<DTYPE>(rank_value(binning.range.lowest)); advance<DTYPE>(&pass);) {
         if (!pass.hot) continue;
         const Vector<DTYPE> logits = logits_of<DTYPE>(pass.raw, pass.vector);
         const Vector<DTYPE> weights = weights_of(&measure, logits);
         const int id = vector_id<DTYPE>(&on_chip()->slice, pass.vector);
+        Deposits<SIZE> ended;
         UNROLL
-        for (int i = 0; i < Vector<DTYPE>::SIZE; i++) {
-            const float logit = logits.at[i];
-            if (!in_band(&band, logit, id + i)) continue;
-            const int bin = bin_of(&binning, logit, rank_of(logit, id + i));
-            if (bin != run_bin) {
-                if (run) add_to_bin(run_bin, run);
-                run_bin = bin;
-                run = 0;
-            }
-            run += fixed_point(weights.at[i]);
+        for (int i = 0; i < SIZE; i++) {
+            const Rank rank = rank_of(logits.at[i], id + i);
+            const bool is_binned = in_range(binning.range, rank);
+            const int bin = is_binned ? bin_of(&binning, logits.at[i], rank) : run_bin;
+            ended.bins[i] = run_bin;
+            ended.amounts[i] = bin == run_bin ? 0 : run;
+            run += fixed_point(or_zero(is_binned, weights.at[i])) - ended.amounts[i];
+            run_bin = bin;
         }
+        deposit(&ended);
     }
-    if (run) add_to_bin(run_bin, run);
+    add_to_bin(run_bin, run);
 }
 
 // Narrows the search until the list holds its range. Returns the target that is left for the list,
@@ -124,11 +105,11 @@ DEVICE_CALL uint64_t list_boundary() {
     }
 }
 
-SHARED Rank row_select(Row *row, Measure measure, uint64_t target, Rank within, uint64_t) {
+SHARED Rank row_select(Row *row, Measure measure, uint64_t target, Rank within, uint64_t whole) {
     row->peers_may_read = false;
     if (!is_listed(within))
-        FOR_DTYPE(row, try_to_list, shorter_cut(within, likely_floor(&measure, target, row->max)),
-                  row->max);
+        FOR_DTYPE(row, try_to_list,
+                  shorter_cut(within, likely_floor(&measure, target, whole, row->max)), row->max);
     if (on_chip()->list_floor != NOTHING_LISTED) {
         const Rank cut = search_list(measure, within, BY_RANK, target);
         if (cut != NOT_FOUND) return cut;

@@ -7,6 +7,7 @@
 DEVICE Range range_from(Rank cut, float max) { return Range{cut, rank_of(max, 0)}; }
 
 DEVICE bool is_listed(Rank cut) { return on_chip()->list_floor <= cut; }
+DEVICE bool is_sorted(Rank cut) { return on_chip()->sorted_floor <= cut; }
 
 // Neighbouring tiles stay neighbours, so that loads still coalesce when most tiles are hot.
 DEVICE void list_hot_tiles(float lowest) {
@@ -41,8 +42,9 @@ DEVICE bool collect_vector(Rank *found, const Band *band, uint4 raw, int vector)
     if (!hits) return true;
     uint32_t place = atomic_add(&on_chip()->staged_count, count_bits(hits));
     if (place + count_bits(hits) > LIST_CAPACITY) return false;
-    for (; hits; hits &= hits - 1)
-        found[place++] = rank_of(element_of(logits, lowest_bit(hits)), id + lowest_bit(hits));
+    UNROLL
+    for (int i = 0; i < Vector<DTYPE>::SIZE; i++)
+        if (hits >> i & 1) found[place++] = rank_of(logits.at[i], id + i);
     return true;
 }
 
@@ -84,6 +86,7 @@ DEVICE int collect_slice(Range range) {
 // Half a warp copies this block's tokens to the end of each block's list.
 DEVICE void push_staged(int count) {
     constexpr int TEAM = THREADS / LARGEST_CLUSTER;
+    constexpr int AT_ONCE = 4;
     OnChip *chip = on_chip();
     const int rank = (int)((uint32_t)thread_index() / TEAM);
     const int member = thread_index() & (TEAM - 1);
@@ -93,7 +96,16 @@ DEVICE void push_staged(int count) {
     const int start = (int)warp_shuffle(reserved, lane_index() - member);
     if (!pushes || start + count > LIST_CAPACITY) return;
     Rank *list = cluster_peer(chip->list, rank) + start;
-    for (int i = member; i < count; i += TEAM) list[i] = chip->staged[i];
+    NO_UNROLL
+    for (int first = member; first < count; first += AT_ONCE * TEAM) {
+        Rank tokens[AT_ONCE] = {}; // all are read first, as a write might alias the next
+        UNROLL
+        for (int i = 0; i < AT_ONCE; i++)
+            if (first + i * TEAM < count) tokens[i] = chip->staged[first + i * TEAM];
+        UNROLL
+        for (int i = 0; i < AT_ONCE; i++)
+            if (first + i * TEAM < count) list[first + i * TEAM] = tokens[i];
+    }
 }
 
 // `is_cut` says that the range starts at the first token. Returns whether the tokens fit.
@@ -117,11 +129,26 @@ DEVICE_CALL bool list_range(Range range, bool is_cut) {
         chip->list_range = range;
         chip->list_used = true;
         chip->list_floor = is_cut && fits ? range.lowest : NOTHING_LISTED;
+        chip->sorted_floor = is_cut && count <= FINALISTS ? range.lowest : NOTHING_LISTED;
         // A boundary is only listed where the tokens above it are many.
         if (!is_cut || !fits) chip->overflowing = is_cut ? range.lowest : range.highest;
     }
     block_sync(); // all of that is written before it is read
     return fits;
+}
+
+// 0, which no cut keeps, past the list's end.
+DEVICE Rank listed_token(int place) {
+    return place < on_chip()->listed ? on_chip()->list[place] : 0;
+}
+
+// A thread's next few tokens of a long list, from the place `first`.
+DEVICE WeighedTokens weigh_listed(const Measure *measure, Rank cut, int first) {
+    WeighedTokens tokens;
+    UNROLL
+    for (int i = 0; i < LaneWeights::SIZE; i++) tokens.ranks[i] = listed_token(first + i * THREADS);
+    weigh_tokens(&tokens, measure, cut);
+    return tokens;
 }
 
 // Lists what a cut keeps, unless that is done or not worth trying.

@@ -91,10 +91,11 @@ DEVICE_CALL uint64_t weigh_row(bool by_segment) {
 }
 
 DEVICE_CALL uint64_t weigh_long_list(Measure measure, Rank cut) {
-    const OnChip *chip = on_chip();
     uint64_t total = 0;
-    for (int i = thread_index(); i < chip->listed; i += THREADS)
-        if (chip->list[i] >= cut) total += fixed_weight(&measure, rank_value(chip->list[i]));
+    NO_UNROLL
+    for (int first = thread_index(); first < on_chip()->listed;
+         first += LaneWeights::SIZE * THREADS)
+        total += vector_total(weigh_listed(&measure, cut, first).weights);
     return block_total(total);
 }
 
@@ -107,16 +108,12 @@ SHARED uint64_t row_total(Row *row, Measure measure, Rank cut, bool is_kept_set)
     const bool for_draw = is_kept_set && strip(OUT_TOKENS)->given;
     row->peers_may_read = false;
     if (suits_list(&measure, for_draw)) {
-        if (cut > KEEP_ALL) FOR_DTYPE(row, try_to_list, cut, row->max);
-        if (is_listed(cut))
-            return on_chip()->listed > FINALISTS
-                       ? weigh_long_list(measure, cut)
-                       : scan_finalists(measure, cut, BY_RANK, UINT64_MAX).total;
+        if (cut > KEEP_ALL && !is_sorted(cut)) FOR_DTYPE(row, try_to_list, cut, row->max);
+        if (is_sorted(cut)) return warp_total(vector_total(weigh_finalists(measure, cut, BY_RANK)));
+        if (is_listed(cut)) return weigh_long_list(measure, cut);
     }
     pose_query(measure, cut, Range{}, 0, BY_ID);
     return FOR_DTYPE(row, weigh_row, for_draw);
 }
-
-SHARED Bounds row_estimate(Row *, Measure, Rank) { return Bounds{0, 0}; }
 
 #endif

@@ -130,7 +130,8 @@ bool adds_nothing(const Access &access, const History *histories) {
 }
 
 void check_peer(const Access &access, Block &owner) {
-    const Thread &thread = *running.thread;
+    Thread &thread = *running.thread;
+    thread.wrote_to_peer |= access.kind != READ;
     if (thread.cluster_waits == 0) bad_access(access, "of a block that may not have started");
     if (owner.exited) bad_access(access, "of a block that has exited");
     owner.waits_needed_to_exit = std::max(owner.waits_needed_to_exit, thread.cluster_arrivals + 1);

@@ -25,10 +25,12 @@ extern const size_t PARAMETER_BYTES;
 
 int thread_index();
 uint32_t block_index();
+uint32_t cluster_index();
 char *block_memory();
 // Returns when all the threads that must take part have called it. Gives a warp operation's result.
 uint32_t meet(Stop stop, Site site, uint32_t value = 0, int lane = 0);
 void cluster_arrive(Site site);
+bool wrote_to_peer(); // since the thread last arrived at a cluster barrier
 void *peer_address(const void *own, int rank);
 
 void check_atomic(const void *address, size_t bytes);

@@ -47,6 +47,11 @@ DEVICE void cluster_sync(emulator::Site site = emulator::caller()) {
     ::cluster_arrive(site);
     cluster_wait(site);
 }
+DEVICE void cluster_publish(emulator::Site site = emulator::caller()) {
+    emulator::require(!emulator::wrote_to_peer(),
+                      "cluster_publish does not order a write to a peer");
+    cluster_sync(site);
+}
 template <typename T>
 DEVICE T *cluster_peer(T *own, int rank) {
     return (T *)emulator::peer_address(own, rank);
@@ -128,6 +133,14 @@ DEVICE float hardware_float16_value(uint16_t bits) {
     return value == value ? value : __builtin_bit_cast(float, 0x7FFFFFFFU); // as a GPU's
 }
 
+// As far off as a GPU's may be, and to one side in a whole cluster, so that errors add up.
+DEVICE float hardware_exp2(float exponent) {
+    const float power = (float)exp2((double)exponent);
+    if (!isnormal(power)) return power < 1.0F ? 0.0F : power;
+    const float away = emulator::cluster_index() % 2 ? INFINITY : 0.0F;
+    return nextafterf(nextafterf(power, away), away);
+}
+
 #define HAS_PAIR_MAX
 template <typename Value>
 DEVICE uint32_t max_pairs(uint32_t a, uint32_t b, Value value_of) {
@@ -145,6 +158,10 @@ DEVICE uint32_t max_float16_pairs(uint32_t a, uint32_t b) {
 }
 DEVICE uint32_t max_bfloat16_pairs(uint32_t a, uint32_t b) {
     return max_pairs(a, b, [](uint32_t bits) { return __builtin_bit_cast(float, bits << 16); });
+}
+
+DEVICE int floor_to_integer(float value) {
+    return fabsf(value) < 0x1p31F ? (int)floorf(value) : INT32_MIN;
 }
 
 DEVICE int count_bits(uint32_t bits) { return __builtin_popcount(bits); }

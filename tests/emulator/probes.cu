@@ -68,6 +68,12 @@ const std::map<std::string, Kernel> PROBES = {
     {"no cluster barrier after start", swap_blocks<false, true, true>},
     {"no cluster barrier before read", swap_blocks<true, false, true>},
     {"early cluster exit", swap_blocks<true, true, false>},
+    {"write to a peer published",
+     [](const Parameter &) {
+         cluster_sync();
+         *cluster_peer(&shared_words()[thread_index()], other_rank()) = 0;
+         cluster_publish();
+     }},
     {"shuffle as a barrier",
      [](const Parameter &in) {
          shared_words()[thread_index()] = 0;

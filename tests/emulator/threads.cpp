@@ -168,6 +168,7 @@ void start_block(int rank, uint32_t index) {
         thread.block = &block;
         thread.index = i;
         thread.cluster_arrivals = thread.cluster_waits = thread.warp_barriers = 0;
+        thread.wrote_to_peer = false;
     }
 }
 
@@ -248,6 +249,7 @@ void require(bool holds, const char *otherwise) {
 
 int thread_index() { return running.thread->index; }
 uint32_t block_index() { return running.thread->block->index; }
+uint32_t cluster_index() { return block_index() / running.grid->cluster_blocks; }
 char *block_memory() { return running.thread->block->memory; }
 
 uint32_t meet(Stop stop, Site site, uint32_t value, int lane) {
@@ -267,10 +269,13 @@ void cluster_arrive(Site site) {
     Thread &thread = *running.thread;
     if (running.grid->cluster_blocks == 1)
         fail("a cluster barrier in a launch with no cluster, at %s:%d", site.file, site.line);
+    thread.wrote_to_peer = false;
     if (is_removed(site)) return;
     if (thread.cluster_arrivals++ != thread.cluster_waits)
         fail("two cluster arrivals with no wait between, at %s:%d", site.file, site.line);
 }
+
+bool wrote_to_peer() { return running.thread->wrote_to_peer; }
 
 void *peer_address(const void *own, int rank) {
     size_t offset = (uintptr_t)own - (uintptr_t)block_memory();

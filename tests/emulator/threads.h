@@ -27,6 +27,7 @@ struct Thread {
     Block *block;
     int index;
     uint32_t cluster_arrivals, cluster_waits, warp_barriers;
+    bool wrote_to_peer;
     Stop stop;
     Site site;
     uint32_t value; // given to a warp operation, then its result

@@ -1,0 +1,82 @@
+// Groups of tiles. The largest logits of n groups are n different tokens, so a count of the groups
+// by their depth below the row's maximum tells how far down a search must look.
+#ifndef SAMPLER_CUDA_GROUPS_CUH
+#define SAMPLER_CUDA_GROUPS_CUH
+
+#include "collectives.cuh"
+
+// The keys of the largest logits of one thread's groups.
+typedef struct {
+    uint32_t at[GROUPS_PER_THREAD];
+} GroupKeys;
+
+DEVICE uint32_t larger_key(uint32_t a, uint32_t b) { return a > b ? a : b; }
+
+// Merges the cluster's groups, the same way in every block. Each block is spread over at least a
+// quarter of the merged groups, as one block may hold all the likely tokens. Reading from peers,
+// where later steps write to them, lets one barrier also prove that they have started.
+DEVICE GroupKeys merge_groups(GroupKeys own) {
+    static_assert(GROUPS_PER_THREAD == 4, "a vector of keys to each thread");
+    OnChip *chip = on_chip();
+    const int blocks = cluster_blocks();
+    const uint32_t even = larger_key(own.at[0], own.at[2]);
+    const uint32_t odd = larger_key(own.at[1], own.at[3]);
+    chip->published_keys[thread_index()] = blocks == 2 ? even : larger_key(even, odd);
+    chip->published_keys[THREADS + thread_index()] = odd;
+    cluster_publish(); // every peer has started, and has written its keys
+
+    // A pair of blocks fills the four quarters of the groups with both halves of its keys.
+    const int quarter = (int)((uint32_t)thread_index() / (THREADS / 4));
+    const int first = (thread_index() * 4 & (THREADS - 1)) + (quarter >= blocks ? THREADS : 0);
+    GroupKeys merged = {};
+    UNROLL
+    for (int round = 0; round < LARGEST_CLUSTER; round += 4) {
+        const uint4 keys = *(const uint4 *)cluster_peer(&chip->published_keys[first],
+                                                        (round + quarter) & (blocks - 1));
+        merged = GroupKeys{{larger_key(merged.at[0], keys.x), larger_key(merged.at[1], keys.y),
+                            larger_key(merged.at[2], keys.z), larger_key(merged.at[3], keys.w)}};
+    }
+    return merged;
+}
+
+// Depths rise by 32 as the distance below the maximum, plus a quarter, doubles. They reach to 64.
+// Given weights are spread like logarithms in their keys.
+#define DEPTH_OFFSET 0.25F
+enum { DEPTH_SHIFT = 18 };
+
+// A barrier must follow.
+DEVICE void count_groups(GroupKeys keys, uint32_t max_key) {
+    OnChip *chip = on_chip();
+    const bool from_logits = chip->from_logits;
+    UNROLL
+    for (uint32_t key : keys.at) {
+        const float distance = choose(from_logits, value_of_key(max_key) - value_of_key(key),
+                                      (float)(max_key - key) * 0x1p-23F);
+        const uint32_t depth =
+            (bits_of(distance + DEPTH_OFFSET) - bits_of(DEPTH_OFFSET)) >> DEPTH_SHIFT;
+        if (depth < DEPTHS) atomic_add(&chip->groups_by_depth[depth], 1);
+    }
+}
+
+// A cut that keeps at least `count` tokens, and seldom many more. KEEP_ALL if too few lie near the
+// maximum. Each warp works on its own, with no barrier.
+DEVICE_CALL Rank cut_keeping_at_least(uint32_t count, float max) {
+    constexpr int DEPTHS_PER_LANE = DEPTHS / WARP_LANES;
+    const uint32_t *groups = &on_chip()->groups_by_depth[lane_index() * DEPTHS_PER_LANE];
+    uint32_t running[DEPTHS_PER_LANE];
+    uint32_t own = 0;
+    UNROLL
+    for (int i = 0; i < DEPTHS_PER_LANE; i++) running[i] = own += groups[i];
+    const uint32_t before = warp_running_total(own) - own;
+    uint32_t too_shallow = 0;
+    UNROLL
+    for (uint32_t each : running) too_shallow += before + each < count;
+    const uint32_t depth = warp_sum(too_shallow);
+    if (depth == DEPTHS) return KEEP_ALL;
+    const float distance =
+        float_of(bits_of(DEPTH_OFFSET) + ((depth + 1) << DEPTH_SHIFT)) - DEPTH_OFFSET;
+    if (on_chip()->from_logits) return cut_at_value(max - distance);
+    return (Rank)(key_of(max) - (uint32_t)(distance * 0x1p23F)) << ID_BITS;
+}
+
+#endif
