@@ -154,6 +154,8 @@ def model_rows(rng, rows, length, dtype):
         {"temperature": 0},
         {"min_p": 0.05},
         {"top_k": 50},
+        {"top_k": 50, "top_p": 0.9},
+        {"top_p": 0.9, "temperature": 0.6},
         {"top_k": 50, "top_p": 0.9, "order": "transformers"},
         {"top_k": 50, "top_p": 0.9, "min_p": 0.01, "order": "vllm", "temperature": [0.7, 1.1]},
     ],

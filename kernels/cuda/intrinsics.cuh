@@ -4,6 +4,7 @@
 #ifndef SAMPLER_CUDA_INTRINSICS_CUH
 #define SAMPLER_CUDA_INTRINSICS_CUH
 
+#include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 #include <stdint.h>
@@ -112,9 +113,15 @@ DEVICE void prefetch(const void *address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
 }
 
-// Rounds to nearest even. Never given NaN, whose bits differ between machines.
-DEVICE uint16_t hardware_float16_from(float value) {
-    return __half_as_ushort(__float2half_rn(value));
+// These round to nearest even, and put the first value in the low half. Never given NaN, whose
+// bits differ between machines.
+DEVICE uint32_t hardware_float16_pair(float first, float second) {
+    const __half2_raw pair = __floats2half2_rn(first, second);
+    return pair.x | (uint32_t)pair.y << 16;
+}
+DEVICE uint32_t hardware_bfloat16_pair(float first, float second) {
+    const __nv_bfloat162_raw pair = __floats2bfloat162_rn(first, second);
+    return pair.x | (uint32_t)pair.y << 16;
 }
 DEVICE float hardware_float16_value(uint16_t bits) { return __half2float(__ushort_as_half(bits)); }
 

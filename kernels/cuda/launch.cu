@@ -8,8 +8,8 @@ static_assert(sizeof(Launch) <= 4096, "kernel parameters");
 
 enum {
     LARGEST_CLUSTER_SHIFT = 4,
-    // A block with less than about four vectors a thread costs more in barriers than it saves.
-    FEWEST_SLICE_VECTORS = 960,
+    // A smaller slice would leave threads with no vector, or with one, and save them nothing.
+    FEWEST_SLICE_VECTORS = 384,
     MOST_ROWS_PER_LAUNCH = 1 << 24,
     // About a wave of rows with the longest usual histories.
     WORKSPACE_BYTES = 128 << 20,
@@ -110,7 +110,7 @@ static bool reads_rows_once(const Job *job) {
 
     const Number *min_p = scalar_setting(job, ARG_MIN_P);
     if (temperature && temperature->real == 0.0) return true;
-    return (top_k && top_k->integer > 0 && top_k->integer <= MOST_GROUPS) ||
+    return (top_k && top_k->integer > 0 && top_k->integer <= MOST_LISTED_COUNT) ||
            (min_p && min_p->real > 0.0);
 }
 

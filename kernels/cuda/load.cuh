@@ -108,41 +108,6 @@ DEVICE bool is_hot(int vector, float lowest) {
            on_chip()->tile_maxima[vector & (TILES - 1)] >= lowest;
 }
 
-// A thread's pass over its vectors of the slice, with the next hot one's load always in flight.
-typedef struct {
-    float lowest;
-    int vector;
-    bool hot;
-    bool next_hot;
-    uint4 raw;
-    uint4 next_raw;
-} Pass;
-
-template <int DTYPE>
-DEVICE void fetch_next(Pass *pass) {
-    const Slice *slice = &on_chip()->slice;
-    const int next = pass->vector + THREADS;
-    pass->next_hot = is_hot(next, pass->lowest);
-    if (pass->next_hot) pass->next_raw = fetch<DTYPE>(slice, next);
-}
-
-template <int DTYPE>
-DEVICE Pass start_pass(float lowest) {
-    Pass pass = {lowest, thread_index() - THREADS, false, false, {0, 0, 0, 0}, {0, 0, 0, 0}};
-    fetch_next<DTYPE>(&pass);
-    return pass;
-}
-
-template <int DTYPE>
-DEVICE bool advance(Pass *pass) {
-    pass->vector += THREADS;
-    if (pass->vector >= on_chip()->slice.vectors) return false;
-    pass->hot = pass->next_hot;
-    pass->raw = pass->next_raw;
-    fetch_next<DTYPE>(pass);
-    return true;
-}
-
 // The bits of the token's logit in the one thread that holds it, and 0 in all others.
 template <int DTYPE>
 DEVICE_CALL uint32_t own_logit_bits(int id) {

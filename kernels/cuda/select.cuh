@@ -8,34 +8,45 @@
 #include "search.cuh"
 
 enum {
-    // The maxima of this many groups stand about a thousand tokens down a typical row.
-    MOST_GROUPS = 512,
-    // Those of this many seldom stand further down than the finalists reach.
+    // The maxima of this many groups seldom stand further down a row than the finalists reach,
     FEW_GROUPS = 48,
+    // nor of this many further than the list does.
+    MANY_GROUPS = 512,
+    // Those of this many stand at least so many tokens down, but may overflow the list where one
+    // block of a cluster holds the likely tokens.
+    MOST_GROUPS = 700,
+    MOST_LISTED_COUNT = 1100,
 };
 
-// A cut whose tokens probably have all of the row's weight but `spare`, or NOTHING_LISTED where too
-// many would be needed. Beyond its n-th token, a model's row holds about twice the weight of n more
-// such tokens. A flat row holds far more, but shows itself by a target out of reach.
-DEVICE_CALL Rank likely_nucleus_floor(Measure weights, uint64_t target, uint64_t spare, float max) {
+// For a list that has all of the row's weight but `spare`. Beyond its n-th token, a model's row
+// holds about twice the weight of n more such tokens. A flat row holds far more, but shows itself
+// by a target out of reach.
+DEVICE_CALL uint32_t groups_for_weight(Measure weights, uint64_t target, uint64_t spare,
+                                       float max) {
     uint64_t within_reach = FINALISTS * UNIT_WEIGHT;
     NO_UNROLL
-    for (uint32_t groups = FEW_GROUPS; groups <= MOST_GROUPS; groups += MOST_GROUPS - FEW_GROUPS) {
-        const Rank floor = cut_keeping_at_least(groups, max);
-        const uint64_t lightest = fixed_weight(&weights, rank_value(floor));
-        if (target <= within_reach && lightest * (groups * 5 / 2) <= spare) return floor;
+    for (uint32_t groups = FEW_GROUPS; groups <= MANY_GROUPS; groups += MANY_GROUPS - FEW_GROUPS) {
+        const uint64_t lightest =
+            fixed_weight(&weights, rank_value(cut_keeping_at_least(groups, max)));
+        if (target <= within_reach && lightest * (groups * 5 / 2) <= spare) return groups;
         within_reach += lightest * (LIST_CAPACITY / 2);
     }
-    return NOTHING_LISTED;
+    return 0;
 }
 
-// A cut whose tokens probably reach the target, or NOTHING_LISTED.
-DEVICE Rank likely_floor(const Measure *measure, uint64_t target, uint64_t whole, float max) {
+// How many groups deep a list must probably go to reach the target; 0 where it would be too long.
+DEVICE uint32_t groups_to_list(const Measure *measure, uint64_t target, uint64_t whole, float max) {
     if (measure->kind != MEASURE_COUNT)
-        return likely_nucleus_floor(*measure, target, whole > 0 ? whole - target : target / 16,
-                                    max);
-    if (target == 1) return cut_at_value(max);
-    return target > MOST_GROUPS ? NOTHING_LISTED : cut_keeping_at_least((uint32_t)target, max);
+        return groups_for_weight(*measure, target, whole > 0 ? whole - target : target / 16, max);
+    if (target <= MANY_GROUPS) return (uint32_t)target;
+    if (target > MOST_LISTED_COUNT) return 0;
+    return cluster_blocks() > 2 ? MANY_GROUPS : MOST_GROUPS;
+}
+
+// After a list that fell short.
+DEVICE uint32_t more_groups(const Measure *measure, uint32_t groups) {
+    if (groups > 0 && groups < MANY_GROUPS) return MANY_GROUPS;
+    return groups == MANY_GROUPS && measure->kind == MEASURE_COUNT ? MOST_GROUPS : 0;
 }
 
 // A search that ends beyond the list would end among tokens too light for the bounds.
@@ -43,8 +54,9 @@ SHARED Bounds row_estimate(Row *row, Measure measure, uint64_t share, Rank withi
     const uint64_t total = on_chip()->rough_total;
     if (total == 0 || measure.scale != row->rough_scale || measure.prescale != 1.0F)
         return Bounds{0, 0};
-    const bool ends_in_list = is_listed(within) || likely_floor(&measure, fraction_of(total, share),
-                                                                total, row->max) != NOTHING_LISTED;
+    const bool ends_in_list =
+        is_listed(within) ||
+        groups_to_list(&measure, fraction_of(total, share), total, row->max) > 0;
     return ends_in_list ? rough_bounds(total) : Bounds{0, 0};
 }
 
@@ -57,11 +69,17 @@ DEVICE void bin_slice() {
     int run_bin = 0;
     uint64_t run = 0;
 
-    for (Pass pass = start_pass<DTYPE>(rank_value(binning.range.lowest)); advance<DTYPE>(&pass);) {
-        if (!pass.hot) continue;
-        const Vector<DTYPE> logits = logits_of<DTYPE>(pass.raw, pass.vector);
+    // The next hot vector's load is always in flight.
+    const Slice *slice = &on_chip()->slice;
+    const float lowest = rank_value(binning.range.lowest);
+    uint4 next_raw = {};
+    for (int vector = thread_index() - THREADS; vector < slice->vectors; vector += THREADS) {
+        const uint4 raw = next_raw;
+        if (is_hot(vector + THREADS, lowest)) next_raw = fetch<DTYPE>(slice, vector + THREADS);
+        if (vector < 0 || !is_hot(vector, lowest)) continue;
+        const Vector<DTYPE> logits = logits_of<DTYPE>(raw, vector);
         const Vector<DTYPE> weights = weights_of(&measure, logits);
-        const int id = vector_id<DTYPE>(&on_chip()->slice, pass.vector);
+        const int id = vector_id<DTYPE>(slice, vector);
         Deposits<SIZE> ended;
         UNROLL
         for (int i = 0; i < SIZE; i++) {
@@ -107,14 +125,21 @@ DEVICE_CALL uint64_t list_boundary() {
 
 SHARED Rank row_select(Row *row, Measure measure, uint64_t target, Rank within, uint64_t whole) {
     row->peers_may_read = false;
-    if (!is_listed(within))
-        FOR_DTYPE(row, try_to_list,
-                  shorter_cut(within, likely_floor(&measure, target, whole, row->max)), row->max);
-    if (on_chip()->list_floor != NOTHING_LISTED) {
-        const Rank cut = search_list(measure, within, BY_RANK, target);
+    uint32_t groups = is_listed(within) ? 0 : groups_to_list(&measure, target, whole, row->max);
+    do {
+        if (groups > 0) {
+            const Rank floor =
+                groups == 1 ? cut_at_value(row->max) : cut_keeping_at_least(groups, row->max);
+            FOR_DTYPE(row, try_to_list, shorter_cut(within, floor), row->max);
+        }
+        if (on_chip()->list_floor == NOTHING_LISTED) break;
+        const bool may_reach =
+            measure.kind != MEASURE_COUNT || target <= (uint64_t)on_chip()->listed;
+        const Rank cut = may_reach ? search_list(measure, within, BY_RANK, target) : NOT_FOUND;
         if (cut != NOT_FOUND) return cut;
         if (is_listed(within)) return within;
-    }
+        groups = more_groups(&measure, groups);
+    } while (groups > 0);
     pose_query(measure, within, range_from(within, row->max), target, BY_RANK);
     target = FOR_DTYPE(row, list_boundary, );
     return target > 0 ? search_list(measure, within, BY_RANK, target) : within;

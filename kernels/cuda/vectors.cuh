@@ -13,6 +13,14 @@ struct Vector {
     float at[SIZE];
 };
 
+template <int DTYPE>
+DEVICE Vector<DTYPE> splat_vector(float value) {
+    Vector<DTYPE> values;
+    UNROLL
+    for (float &each : values.at) each = value;
+    return values;
+}
+
 // Indexing would move the vector to local memory.
 template <int DTYPE>
 DEVICE float element_of(Vector<DTYPE> values, int element) {
@@ -132,12 +140,6 @@ DEVICE Vector<DTYPE> unpack(uint4 raw) {
     return values;
 }
 
-DEVICE uint32_t pack_pair(int dtype, float first, float second) {
-    if (dtype == DTYPE_FLOAT16)
-        return hardware_float16_from(first) | (uint32_t)hardware_float16_from(second) << 16;
-    return bfloat16_from(first) | (uint32_t)bfloat16_from(second) << 16;
-}
-
 template <int DTYPE>
 DEVICE_CALL void store_each(char *data, int64_t step, int dtype, int id, int length,
                             Vector<DTYPE> values) {
@@ -147,31 +149,45 @@ DEVICE_CALL void store_each(char *data, int64_t step, int dtype, int id, int len
         if (is_below(id + i, length)) strip_set_float(&dense, id + i, values.at[i]);
 }
 
-// Writes the results for ids from `id` on, none of them NaN, as far as the row has those ids.
+// Whether one store, or two for float32 results of 16-bit logits, can write the vector from `id`
+// on.
 template <int DTYPE>
-DEVICE void store_vector(const Strip *dense, int id, Vector<DTYPE> values) {
+DEVICE bool is_aligned(const Strip *dense, int id) {
+    const int size = dense->dtype == DTYPE_FLOAT32 ? 4 : 2;
+    const int alignment = smaller(VECTOR_BYTES, size * Vector<DTYPE>::SIZE);
+    return dense->step == size && ((uintptr_t)strip_address(dense, id) & (alignment - 1)) == 0;
+}
+
+template <int DTYPE>
+DEVICE void store_aligned(char *address, int dtype, Vector<DTYPE> values) {
     constexpr int SIZE = Vector<DTYPE>::SIZE;
     const float *at = values.at;
-    const int dtype = dense->dtype;
-    char *address = strip_address(dense, id);
-    const bool inside = id >= 0 && id + SIZE <= dense->length;
-    if (inside && dtype == DTYPE_FLOAT32 && dense->step == 4 && (uintptr_t)address % 16 == 0) {
+    if (dtype == DTYPE_FLOAT32) {
         UNROLL
         for (int i = 0; i < SIZE; i += 4)
             store_16_bytes(
                 address + sizeof(float) * i,
                 uint4{bits_of(at[i]), bits_of(at[i + 1]), bits_of(at[i + 2]), bits_of(at[i + 3])});
-    } else if (inside && dtype != DTYPE_FLOAT32 && dense->step == 2 &&
-               (uintptr_t)address % (sizeof(uint16_t) * SIZE) == 0) {
-        const uint2 front = {pack_pair(dtype, at[0], at[1]), pack_pair(dtype, at[2], at[3])};
-        if constexpr (SIZE == 4)
-            store_8_bytes(address, front);
-        else
-            store_16_bytes(address, uint4{front.x, front.y, pack_pair(dtype, at[4], at[5]),
-                                          pack_pair(dtype, at[6], at[7])});
-    } else {
-        store_each<DTYPE>(dense->data, dense->step, dtype, id, dense->length, values);
+        return;
     }
+    uint32_t pairs[SIZE / 2];
+    UNROLL
+    for (int i = 0; i < SIZE; i += 2)
+        pairs[i / 2] = dtype == DTYPE_FLOAT16 ? hardware_float16_pair(at[i], at[i + 1])
+                                              : hardware_bfloat16_pair(at[i], at[i + 1]);
+    if constexpr (SIZE == 4)
+        store_8_bytes(address, uint2{pairs[0], pairs[1]});
+    else
+        store_16_bytes(address, uint4{pairs[0], pairs[1], pairs[2], pairs[3]});
+}
+
+// Writes the results for ids from `id` on, none of them NaN, as far as the row has those ids.
+template <int DTYPE>
+DEVICE void store_vector(const Strip *dense, int id, Vector<DTYPE> values) {
+    if (id >= 0 && id + Vector<DTYPE>::SIZE <= dense->length && is_aligned<DTYPE>(dense, id))
+        store_aligned(strip_address(dense, id), dense->dtype, values);
+    else
+        store_each<DTYPE>(dense->data, dense->step, dense->dtype, id, dense->length, values);
 }
 
 // For rows with no distribution, which are rare.

@@ -2,6 +2,7 @@
 #ifndef SAMPLER_CUDA_INTRINSICS_CUH
 #define SAMPLER_CUDA_INTRINSICS_CUH
 
+#include "../../kernels/cuda/launch_shape.h"
 #include "device_api.h"
 
 #include <cuda_runtime_api.h>
@@ -123,10 +124,17 @@ DEVICE void store_8_bytes(void *address, uint2 value) {
 }
 DEVICE void prefetch(const void *address) { emulator::check_prefetch(address); }
 
-DEVICE uint16_t hardware_float16_from(float value) {
-    emulator::require(value == value, "hardware_float16_from was given NaN");
-    _Float16 rounded = (_Float16)value;
-    return __builtin_bit_cast(uint16_t, rounded);
+template <typename Round>
+DEVICE uint32_t round_pair(float first, float second, Round round) {
+    emulator::require(!__builtin_isunordered(first, second), "the hardware was given NaN to round");
+    return round(first) | (uint32_t)round(second) << 16;
+}
+DEVICE uint32_t hardware_float16_pair(float first, float second) {
+    return round_pair(first, second,
+                      [](float value) { return __builtin_bit_cast(uint16_t, (_Float16)value); });
+}
+DEVICE uint32_t hardware_bfloat16_pair(float first, float second) {
+    return round_pair(first, second, bfloat16_from);
 }
 DEVICE float hardware_float16_value(uint16_t bits) {
     float value = (float)__builtin_bit_cast(_Float16, bits);
@@ -166,8 +174,6 @@ DEVICE int floor_to_integer(float value) {
 
 DEVICE int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
 DEVICE int lowest_bit(uint32_t bits) { return __builtin_ffs((int)bits) - 1; }
-
-#include "../../kernels/cuda/launch_shape.h"
 
 // As on a GPU, all threads read one copy of the parameter, and none may write to it.
 namespace emulator::by_reference {
