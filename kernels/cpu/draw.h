@@ -8,6 +8,8 @@ enum {
     // A table of running totals costs about as much for this many tokens as one draw without it.
     TOKENS_PER_LONE_DRAW = 128,
     DRAW_BATCH = 64,
+    // In a longer flat row, half of all draws fall too near a boundary for a rough total.
+    LONGEST_ROUGH_FLAT_ROW = 400000,
 };
 
 // The first of `count` running totals that reaches the target, as the last one does.
@@ -104,6 +106,7 @@ SHARED void row_draw(Row *row, Measure measure, Rank cut, uint64_t total,
 SHARED bool row_draw_early(Row *row, Measure measure, Rank cut, const Randomness *random) {
     const Strip *tokens = task_strip(row->task, OUT_TOKENS);
     if (cut != KEEP_ALL || tokens->length != 1 || !repays_rough_total(row, &measure)) return false;
+    if (row->length > LONGEST_ROUGH_FLAT_ROW && has_heavy_tail(row, &measure)) return false;
     const uint64_t total = rough_unfiltered_total(row, &measure);
     const uint64_t u = random_fraction(random, 0);
     const uint64_t target = draw_target(u, total);

@@ -52,10 +52,17 @@ static Rank cut_keeping_at_least(Row *row, int count) {
     if (row->blocks == 1) return KEEP_ALL;
     const int groups = smaller(tiles, whole_vectors(4 * count));
     float *maxima = row->work[0];
-    memcpy(maxima, row->tile_maxima, (size_t)groups * sizeof(float));
-    for (int first = groups; first < tiles; first += groups)
-        for (int i = 0; i < smaller(groups, tiles - first); i += LANES)
-            store(maxima + i, maximum(load(maxima + i), load(row->tile_maxima + first + i)));
+    for (int group = 0; group < groups; group += LANES) {
+        Floats even = load(row->tile_maxima + group);
+        Floats odd = even;
+        int tile = group + groups;
+        for (; tile + groups < tiles; tile += 2 * groups) {
+            even = maximum(even, load(row->tile_maxima + tile));
+            odd = maximum(odd, load(row->tile_maxima + tile + groups));
+        }
+        if (tile < tiles) even = maximum(even, load(row->tile_maxima + tile));
+        store(maxima + group, maximum(even, odd));
+    }
     return cut_at_value(nth_largest(row, (Pile){maxima, groups}, count));
 }
 
@@ -96,14 +103,16 @@ static Rank cut_sparing(Row *row, const Measure *weights, uint64_t tail, int att
 static uint64_t list_enough(Row *row, const Measure *measure, uint64_t target, Rank within,
                             uint64_t whole) {
     if (measure->kind == MEASURE_COUNT) whole = (uint64_t)row->length;
+    // Past half of the tiles their bound is looser than a sample's, but a short row has no sample.
+    const uint64_t most_for_tiles =
+        (uint64_t)row->blocks * LANES / (row->length < SHORTEST_SAMPLED_ROW ? 1 : 2);
     for (int attempt = 0;; attempt++) {
         if (row->list.floor != NOTHING_LISTED) {
             const uint64_t total = weigh_pile(measure, listed_pile(row));
             if (total >= target || is_listed(row, within)) return total;
         }
         Rank floor = KEEP_ALL;
-        if (measure->kind == MEASURE_COUNT && attempt == 0 &&
-            target <= (uint64_t)row->blocks * LANES / 2)
+        if (measure->kind == MEASURE_COUNT && attempt == 0 && target <= most_for_tiles)
             floor = cut_keeping_at_least(row, (int)target);
         else if (whole > 0 && attempt < 2)
             floor = cut_sparing(row, measure, whole - target, attempt);
@@ -120,7 +129,10 @@ static Rank find_cut(Row *row, Measure measure, uint64_t target, Rank within, ui
 
     const int last = find_occurrence((Span)row->list.values, (int)row->list.length, boundary.value,
                                      boundary.ties);
-    return shorter_cut(rank_of(boundary.value, (int)row->list.ids[last]), within);
+    const Rank cut = rank_of(boundary.value, (int)row->list.ids[last]);
+    if (row->list.length > 3 * (ptrdiff_t)boundary.above / 2 + 4 * (ptrdiff_t)LANES)
+        shorten_list(&row->list, boundary.value);
+    return shorter_cut(cut, within);
 }
 
 SHARED Rank row_select(Row *row, Measure measure, uint64_t target, Rank within, uint64_t whole) {

@@ -40,6 +40,21 @@ static void close_list(Shortlist *list, ptrdiff_t length, Rank floor) {
     list->floor = floor;
 }
 
+// Drops the tokens below `lowest`, which later steps would only weigh in vain.
+static void shorten_list(Shortlist *list, float lowest) {
+    const Shortlist old = *list;
+    ptrdiff_t length = 0;
+    for (ptrdiff_t i = 0; i < old.length; i += LANES) {
+        const Floats logits = load(old.values + i);
+        const Floats ids = load(old.ids + i);
+        const Flags kept = at_least(logits, splat(lowest));
+        append(old.values + length, kept, logits);
+        append(old.ids + length, kept, ids);
+        length += count_flags(kept);
+    }
+    close_list(list, length, shorter_cut(old.floor, cut_at_value(lowest)));
+}
+
 // Loading several vectors before storing any is measurably faster than alternating.
 SHARED void list_vectors(Shortlist *list, Source source, int position, int vectors, int first_id,
                          float lowest) {

@@ -4,7 +4,7 @@
 
 #include "unfiltered.h"
 
-enum { SHORTEST_ROUGH_ROW = 4096 };
+enum { SHORTEST_ROUGH_ROW = 4096, HEAVY_TAIL_TILES = 2800 };
 
 // The residual needs draft probabilities, which lie by id.
 SHARED Walk walk_to_weigh(const Row *row, const Measure *measure, Rank cut) {
@@ -77,7 +77,7 @@ SHARED bool repays_rough_total(const Row *row, const Measure *measure) {
 // the bounds are apart.
 SHARED bool has_heavy_tail(Row *row, const Measure *measure) {
     const Heat heat = find_hot_blocks(row, row->max + first_lane(gap_of_weight(measure, -14)));
-    return heat.tiles > smaller(2800, row->blocks * LANES / 8 * 7);
+    return heat.tiles > smaller(HEAVY_TAIL_TILES, row->blocks * LANES / 8 * 7);
 }
 
 SHARED Bounds row_estimate(Row *row, Measure measure, uint64_t share, Rank within) {
