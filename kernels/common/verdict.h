@@ -3,6 +3,7 @@
 #ifndef SAMPLER_COMMON_VERDICT_H
 #define SAMPLER_COMMON_VERDICT_H
 
+#include "bad_row.h"
 #include "primitives.h"
 
 // Any other verdict is a drawn token.
@@ -10,7 +11,7 @@
 SHARED int64_t verdict_of_bad_row(Cause cause) { return VERDICT_ACCEPTED - (int64_t)cause; }
 
 SHARED void report_bad_row(const Job *job, int64_t row, Cause cause) {
-    if (job->first_bad_row) record_bad_row(job->first_bad_row, (uint64_t)row << 8 | cause);
+    if (job->first_bad_row) record_bad_row(job->first_bad_row, bad_row_record(row, cause));
 }
 
 // Turns a position's verdict into its token. Returns whether the request goes on; if not, the

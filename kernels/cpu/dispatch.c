@@ -3,6 +3,7 @@
 #define _GNU_SOURCE // NOLINT(bugprone-reserved-identifier): for sched_getaffinity
 #endif
 
+#include "../common/bad_row.h"
 #include "backend.h"
 #include "float_mode.h"
 #include "pool.h"
@@ -137,12 +138,11 @@ static bool run_on_threads(const Job *job, int64_t begin, int64_t end) {
 }
 
 Status sampler_cpu_run(const Job *job, int64_t begin, int64_t end, BadRow *first_bad) {
-    uint64_t record = UINT64_MAX;
+    uint64_t record = NO_BAD_ROW;
     Job recording;
     memcpy(&recording, job, offsetof(Job, inline_bytes));
     recording.first_bad_row = &record;
     const bool had_memory = run_on_threads(&recording, begin, end);
-    *first_bad = record == UINT64_MAX ? (BadRow){0, CAUSE_NONE}
-                                      : (BadRow){(int64_t)(record >> 8), (Cause)(record & 0xFF)};
+    *first_bad = bad_row_of(record);
     return had_memory ? STATUS_OK : STATUS_NO_MEMORY;
 }

@@ -103,9 +103,10 @@ static Rank cut_sparing(Row *row, const Measure *weights, uint64_t tail, int att
 static uint64_t list_enough(Row *row, const Measure *measure, uint64_t target, Rank within,
                             uint64_t whole) {
     if (measure->kind == MEASURE_COUNT) whole = (uint64_t)row->length;
-    // Past half of the tiles their bound is looser than a sample's, but a short row has no sample.
+    // Past three quarters of the tiles their bound is looser than a sample's, but a short row has
+    // no sample.
     const uint64_t most_for_tiles =
-        (uint64_t)row->blocks * LANES / (row->length < SHORTEST_SAMPLED_ROW ? 1 : 2);
+        (uint64_t)row->blocks * LANES * (row->length < SHORTEST_SAMPLED_ROW ? 4 : 3) / 4;
     for (int attempt = 0;; attempt++) {
         if (row->list.floor != NOTHING_LISTED) {
             const uint64_t total = weigh_pile(measure, listed_pile(row));

@@ -103,12 +103,13 @@ typedef struct {
     bool from_logits;
     bool edited;
     bool operand_in_range[WARP_LANES];
+
+    // From the first pass.
     float tile_maxima[TILES];
     alignas(16) uint32_t published_keys[2 * THREADS]; // peers read these
     RoughShare rough_shares[WARPS];                   // and these
     alignas(16) uint32_t warp_keys[WARPS];
     alignas(16) uint32_t groups_by_depth[DEPTHS];
-    uint64_t rough_total; // 0 where there is none
 
     alignas(16) Rank list[LIST_CAPACITY]; // in no order; peers write to it
     uint32_t pushed;                      // to the list, by the whole cluster
@@ -121,6 +122,7 @@ typedef struct {
     uint64_t block_totals[2][LARGEST_CLUSTER]; // peers write these
     int totals_turn;                           // which of the two was written last
 
+    uint64_t rough_total; // 0 where there is none
     Query query;
     Search search;
 

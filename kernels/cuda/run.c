@@ -3,13 +3,13 @@
 #include "packing.h"
 #include "pinned.h"
 
+#include "../common/bad_row.h"
 #include "../common/task.h"
 
 #include <stdlib.h>
 
 enum { STAGED_ALIGNMENT = 256 };
 
-static const uint64_t NO_BAD_ROW = UINT64_MAX;
 static LaunchOverride launch_override;
 
 void sampler_gpu_override_launch(LaunchOverride override) { launch_override = override; }
@@ -108,8 +108,7 @@ static cudaError_t run_and_fetch(Job *job, const Stage *stage, const Card *card,
     if (!error) error = copy_and_wait(&word, job->first_bad_row, sizeof word, stream);
     for (; !error && staged < stage->operands + stage->count; staged++)
         error = transfer(stage, staged, stream);
-    if (!error && word != NO_BAD_ROW)
-        *first_bad = (BadRow){.row = (int64_t)(word >> 8), .cause = (Cause)(word & 0xFF)};
+    if (!error) *first_bad = bad_row_of(word);
     return error;
 }
 
@@ -121,9 +120,9 @@ static cudaError_t run_with_host_operands(Job *job, const Card *card, GpuQueue q
     plan_stage(job, &stage);
     if (stage.count == 0) return launch_job(job, card, &launch_override, queue.stream);
 
-    size_t word_offset = round_up(stage.bytes, sizeof NO_BAD_ROW);
+    size_t word_offset = round_up(stage.bytes, sizeof(uint64_t));
     cudaError_t error = cudaMallocFromPoolAsync(
-        (void **)&stage.block, word_offset + sizeof NO_BAD_ROW, card->pool, queue.stream);
+        (void **)&stage.block, word_offset + sizeof(uint64_t), card->pool, queue.stream);
     if (error) return error;
     for (int i = 0; i < stage.count; i++) {
         Operand *operand = &job->operands[stage.operands[i].id];
