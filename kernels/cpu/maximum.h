@@ -4,6 +4,9 @@
 
 #include "load.h"
 
+// In a batch rows come from far, and the hardware alone does not fetch far enough ahead.
+enum { FIRST_PASS_LEAD = 4096 };
+
 typedef struct {
     Floats max;
     Flags sound;
@@ -20,6 +23,9 @@ SHARED void scan_inner_blocks(int dtype, bool hides_tokens, Row *row, int end, E
     float *tile_maxima = row->tile_maxima;
     Floats before = source_load(&source, -LANES);
     for (ptrdiff_t block = 1; block < end; block++) {
+        if (row->upcoming_bytes > 0)
+            for (int byte = 0; byte < BLOCK * element_bytes(dtype); byte += 64)
+                __builtin_prefetch(source.data + FIRST_PASS_LEAD + byte);
         const Floats after = source_load(&source, BLOCK - LANES);
         const Floats maxima =
             in_pairs ? lane_maxima(in_any_order(source), BLOCK, splat(-INFINITY), &extremes->sound)
