@@ -58,6 +58,10 @@ SHARED Flags flags_of_bits(uint32_t bits) {
     const Words lane_bits = {1, 2, 4, 8, 16, 32, 64, 128};
     return (Flags)((lane_bits & bits) == lane_bits);
 }
+SHARED Floats choose_by_bits(uint32_t bits, int first, Floats yes, Floats no) {
+    const Words to_sign = {31, 30, 29, 28, 27, 26, 25, 24};
+    return _mm256_blendv_ps(no, yes, as_floats(bits << (to_sign - (uint32_t)first)));
+}
 SHARED Floats compress(Flags flags, Floats values) {
     const __m128i lanes = _mm_loadu_si64(flagged_lanes[bits_of_flags(flags)]);
     return _mm256_permutevar8x32_ps(values, _mm256_cvtepu8_epi32(lanes));

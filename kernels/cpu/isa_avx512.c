@@ -47,6 +47,13 @@ SHARED Flags neither_nan(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _
 SHARED Flags both(Flags a, Flags b) { return a & b; }
 SHARED uint32_t bits_of_flags(Flags flags) { return flags; }
 SHARED Flags flags_of_bits(uint32_t bits) { return (Flags)bits; }
+// A test of broadcast memory is quicker than a move to a mask register.
+SHARED Floats choose_by_bits(uint32_t bits, int first, Floats yes, Floats no) {
+    const Words lanes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    const Words lane_bits = 1U << (lanes + (uint32_t)first);
+    return choose(_mm512_test_epi32_mask((__m512i)lane_bits, _mm512_set1_epi32((int)bits)), yes,
+                  no);
+}
 // Merging into the source avoids the false dependency that the zeroing form has on Zen.
 SHARED Floats compress(Flags flags, Floats values) {
     return _mm512_mask_compress_ps(values, flags, values);

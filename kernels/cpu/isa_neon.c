@@ -55,6 +55,9 @@ SHARED Flags neither_nan(Floats a, Floats b) {
 SHARED Flags both(Flags a, Flags b) { return a & b; }
 SHARED uint32_t bits_of_flags(Flags flags) { return vaddvq_u32(flags & lane_bits); }
 SHARED Flags flags_of_bits(uint32_t bits) { return vtstq_u32(vdupq_n_u32(bits), lane_bits); }
+SHARED Floats choose_by_bits(uint32_t bits, int first, Floats yes, Floats no) {
+    return choose(vtstq_u32(vdupq_n_u32(bits), lane_bits << first), yes, no);
+}
 SHARED Floats compress(Flags flags, Floats values) {
     const uint8x16_t bytes = vld1q_u8(flagged_bytes[bits_of_flags(flags)]);
     return vreinterpretq_f32_u8(vqtbl1q_u8(vreinterpretq_u8_f32(values), bytes));

@@ -28,6 +28,10 @@ SHARED Flags both(Flags a, Flags b) { return a && b; }
 // Lane 0 is the lowest bit. Bits past the last lane are ignored.
 SHARED uint32_t bits_of_flags(Flags flags) { return flags; }
 SHARED Flags flags_of_bits(uint32_t bits) { return bits & 1; }
+// Lane 0 goes by bit number `first`, which is under 16.
+SHARED Floats choose_by_bits(uint32_t bits, int first, Floats yes, Floats no) {
+    return choose(bits >> first & 1, yes, no);
+}
 // Moves the flagged lanes to the front. The others hold anything.
 SHARED Floats compress(Flags flags, Floats values) { return or_zero(flags, values); }
 SHARED Floats floats_from_integers(Words words) { return (float)(int32_t)words; }

@@ -173,28 +173,38 @@ SHARED Floats source_load(const Source *source, int position) {
     const Floats values =
         load_as(source->dtype, source->data + (ptrdiff_t)position * element_bytes(source->dtype));
     if (!source->hides_tokens) return values;
-    const uint32_t bits = *(const Loose32 *)(source->visible + (position >> 3)) >> (position & 7) >>
-                          source->first_bit;
-    return choose(flags_of_bits(bits), values, splat(-INFINITY));
+    return choose_by_bits(*(const Loose32 *)(source->visible + (position >> 3)),
+                          (position & 7) + source->first_bit, values, splat(-INFINITY));
+}
+
+// GCC would otherwise load a vector again for each instruction that uses it.
+SHARED Floats in_register(Floats values) {
+#ifdef __x86_64__
+    __asm__("" : "+v"(values));
+#endif
+    return values;
 }
 
 // Takes in the maximum of each lane. Clears `sound` if there is a NaN, in `maxima` too. Four
 // vectors are merged first, as every step that joins the result waits for the last.
 SHARED Floats lane_maxima(Source source, int count, Floats maxima, Flags *sound) {
+    // AVX-512 makes flags slowly, and hiding tokens needs its own. A sum of squares is NaN only if
+    // a term is, and from 1 up it is never subnormal.
+    const bool by_squares = LANES == 16 && source.hides_tokens;
+    Floats squares[4] = {fused(maxima, maxima, splat(1.0F)), splat(1.0F), splat(1.0F), splat(1.0F)};
     Flags ordered = neither_nan(maxima, maxima);
-    int i = 0;
 #pragma GCC unroll 8
-    for (; i + 3 * LANES < count; i += 4 * LANES) {
+    for (int i = 0; i < count; i += 4 * LANES) {
         Floats four[4];
-        for (int v = 0; v < 4; v++) four[v] = source_load(&source, i + v * LANES);
+        for (int v = 0; v < 4; v++) {
+            four[v] =
+                i + v * LANES < count ? in_register(source_load(&source, i + v * LANES)) : four[0];
+            squares[v] = fused(four[v], four[v], squares[v]);
+        }
         ordered = both(ordered, both(neither_nan(four[0], four[1]), neither_nan(four[2], four[3])));
         maxima = maximum(maxima, maximum(maximum(four[0], four[1]), maximum(four[2], four[3])));
     }
-    for (; i < count; i += LANES) {
-        const Floats values = source_load(&source, i);
-        ordered = both(ordered, neither_nan(values, values));
-        maxima = maximum(maxima, values);
-    }
+    if (by_squares) ordered = neither_nan(squares[0] + squares[1], squares[2] + squares[3]);
     *sound = both(*sound, ordered);
     return maxima;
 }
