@@ -45,14 +45,20 @@ static bool refuse(const Job *job, int id, int64_t row, int64_t position, Number
     return false;
 }
 
+// Has its top bit set for an id out of range.
+SHARED uint64_t excess_of_id(const char *ids, int64_t position, int dtype, int row_length) {
+    const uint64_t id = (uint64_t)read_integer(ids + position * element_bytes(dtype), dtype);
+    return (id + 1) | ((uint64_t)row_length - 1 - id);
+}
+
+// Takes four parts at once, as each step that joins the result waits for the last.
 SHARED bool all_ids_in_range(const char *ids, int count, int dtype, int row_length) {
-    uint64_t outside = 0;
-#pragma GCC unroll 4
-    for (int i = 0; i < count; i++) {
-        const uint64_t id = (uint64_t)read_integer(ids + (int64_t)i * element_bytes(dtype), dtype);
-        outside |= (id + 1) | ((uint64_t)row_length - 1 - id);
-    }
-    return outside >> 63 == 0;
+    const int64_t part = count / 4;
+    uint64_t excess[4] = {0};
+    for (int64_t i = 0; i < part; i++)
+        for (int p = 0; p < 4; p++) excess[p] |= excess_of_id(ids, p * part + i, dtype, row_length);
+    for (int64_t i = 4 * part; i < count; i++) excess[0] |= excess_of_id(ids, i, dtype, row_length);
+    return (excess[0] | excess[1] | excess[2] | excess[3]) >> 63 == 0;
 }
 
 static bool check_ids(const Job *job, int id, const RowIndex *index, RangeError *error) {
