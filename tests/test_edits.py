@@ -2,6 +2,7 @@
 
 from itertools import product
 
+import ml_dtypes
 import numpy as np
 import pytest
 from backends import assert_same_bits
@@ -90,6 +91,26 @@ def test_penalties_without_history_do_nothing(backend):
 def test_a_banned_token_is_minus_infinity_whatever_it_held(backend):
     row, expected = [np.nan, 1, np.inf, 2], [-np.inf, 1, -np.inf, 2]
     assert_edited(backend, row, expected, allowed=np.int32([[0b1010]]), bias={0: np.inf})
+
+
+@pytest.mark.parametrize("dtype", FLOAT_TYPES)
+def test_a_mask_decides_whether_a_nan_counts_wherever_it_lies(backend, rng, dtype):
+    """Beside infinities and huge logits, whose sums and squares must not pass for NaN."""
+    length = 1100
+    for shift in backend.thin(range(16), rng, emulated=1):
+        ids = np.array(backend.thin(range(length), rng, emulated=8))
+        logits = rng.choice([-np.inf, 0, ml_dtypes.finfo(dtype).max], (len(ids), length))
+        allowed = rng.random(logits.shape) < 0.5
+        logits[np.arange(len(ids)), ids] = np.nan
+        tokens = backend.sample(
+            laid_out(logits.astype(dtype), shift=shift),
+            allowed=bitmask(allowed),
+            temperature=0,
+            invalid_token=NO_TOKEN,
+        )
+        masked = np.where(allowed, logits, -np.inf)
+        expected = np.where(np.isnan(masked).any(axis=1), NO_TOKEN, masked.argmax(axis=1))
+        np.testing.assert_array_equal(tokens, expected)
 
 
 @pytest.mark.parametrize(("words", "kept"), [(1, 32), (2, 64), (3, 70), (9, 70)])
