@@ -38,9 +38,11 @@ def split_bias(bias: Mapping[int, float]) -> tuple[list[float], list[int]]:
     """The values and the ids of a dict."""
     if -1 in bias:  # in an array it would be padding
         raise ValueError("bias must have token ids as its keys, got -1")
-    if any(getattr(value, "ndim", isinstance(value, list | tuple)) for value in bias.values()):
+    values = list(bias.values())
+    plain = {float, int}.issuperset(map(type, values))  # several times quicker than the next test
+    if not plain and any(getattr(one, "ndim", isinstance(one, list | tuple)) for one in values):
         raise ValueError("bias must map each id to one number; pass bias_ids for a table")
-    return list(bias.values()), list(bias)
+    return values, list(bias)
 
 
 def device_index(device: object) -> int:

@@ -88,6 +88,16 @@ def test_penalties_without_history_do_nothing(backend):
     assert_edited(backend, [1, 2], [1, 2], history=np.empty((1, 0), int), presence_penalty=1)
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_an_id_out_of_range_is_named_wherever_it_lies(dtype):
+    for length, bad in product([3, 64, 71], [-2, 10]):
+        for position in range(length):
+            history = np.full(length, 9, dtype)
+            history[position] = bad
+            with pytest.raises(ValueError, match=f"got {bad} at position {position}"):
+                sampler.sample(np.zeros(10), history=history)
+
+
 def test_a_banned_token_is_minus_infinity_whatever_it_held(backend):
     row, expected = [np.nan, 1, np.inf, 2], [-np.inf, 1, -np.inf, 2]
     assert_edited(backend, row, expected, allowed=np.int32([[0b1010]]), bias={0: np.inf})

@@ -8,7 +8,7 @@
 
 SHARED bool can_weigh_unfiltered(const Row *row, const Measure *measure, Rank cut) {
     return cut == KEEP_ALL && measure->kind == MEASURE_LOGITS && measure->prescale == 1.0F &&
-           !is_listed(row, cut) && !row->has_dense_bias && row->length > BLOCK;
+           !is_listed(row, cut) && row->length > BLOCK;
 }
 
 // The gap below which every weight is under 2^exponent, with room for the polynomial's error.
@@ -23,7 +23,6 @@ SHARED bool lies_below(const Row *row, const Measure *measure, int block, Floats
 // For each block. In a batch the result is seldom in the cache, but fetching it early only helps
 // if it fits there beside this row and the next.
 SHARED ptrdiff_t result_bytes_to_prefetch(const Row *row) {
-
     const Strip *dense = task_strip(row->task, OUT_DENSE);
     if (row->upcoming_bytes == 0 || !is_packed_floats(dense)) return 0;
     return (2 * row->logits.step + dense->step) * row->length <= USABLE_CACHE_BYTES
@@ -38,8 +37,10 @@ SHARED uint64_t weigh_whole_block(int uses, Measure measure, Source source, char
     return uses & SUM_LIGHT_WEIGHTS ? light_tally_total(tally, BLOCK) : tally_total(tally, BLOCK);
 }
 
-SHARED void weigh_whole_blocks(int dtype, bool hides_tokens, Row *row, Measure measure,
-                               bool roughly) {
+// Blocks are read where they lie, unless a dense bias has them `buffered`.
+SHARED void weigh_whole_blocks(int dtype, bool hides_tokens, bool buffered, Row *row,
+                               Measure measure, bool roughly) {
+    _Alignas(64) float buffer[BLOCK];
     const int blocks = row->length / BLOCK;
     uint64_t *totals = row->running_totals;
     char *stored = row->stored_weights;
@@ -55,7 +56,9 @@ SHARED void weigh_whole_blocks(int dtype, bool hides_tokens, Row *row, Measure m
         prefetch_upcoming(row, BLOCK * element_bytes(dtype));
         for (ptrdiff_t byte = 0; byte < result_bytes; byte += 64)
             __builtin_prefetch(result + block * result_bytes + byte, 1, 2);
-        const Source source = row_source(dtype, row, hides_tokens, block * BLOCK);
+        const Source source =
+            buffered ? span_source(load_unpatched(row, (int)block * BLOCK, BLOCK, buffer))
+                     : row_source(dtype, row, hides_tokens, block * BLOCK);
         const bool is_light =
             !roughly && !hides_tokens && lies_below(row, &measure, (int)block, light);
         if (stored && !roughly) {
@@ -74,12 +77,20 @@ SHARED void weigh_whole_blocks(int dtype, bool hides_tokens, Row *row, Measure m
     }
 }
 
+SHARED void weigh_blocks(Row *row, const Measure *measure, bool roughly) {
+    if (row->has_dense_bias)
+        weigh_whole_blocks(DTYPE_FLOAT32, false, true, row, *measure, roughly);
+    else
+        WITH_ROW_LAYOUT(row,
+                        weigh_whole_blocks(dtype, hides_tokens, false, row, *measure, roughly));
+}
+
 static void weigh_blocks_exactly(Row *row, const Measure *measure) {
-    WITH_ROW_LAYOUT(row, weigh_whole_blocks(dtype, hides_tokens, row, *measure, false));
+    weigh_blocks(row, measure, false);
 }
 
 static void weigh_blocks_roughly(Row *row, const Measure *measure) {
-    WITH_ROW_LAYOUT(row, weigh_whole_blocks(dtype, hides_tokens, row, *measure, true));
+    weigh_blocks(row, measure, true);
 }
 
 // Turns the totals of the whole blocks into running totals, with their patched tokens, and adds a
