@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 from backends import assert_same_bits
-from inputs import FILTERS, FLOAT_TYPES, by_row, rows
+from inputs import FILTERS, FLOAT_TYPES, by_row, laid_out, rows
 from oracle import NO_TOKEN, assert_bad_scores, check_filtering, check_softmax
 
 import sampler
@@ -45,6 +45,20 @@ def test_bad_weights(backend, length, value):
     for filters in ({}, {"temperature": 0}, {"top_k": 1}):
         tokens, _ = check_filtering(backend, weights, from_logits=False, **filters)
         assert (tokens == NO_TOKEN).tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize("dtype", FLOAT_TYPES)
+@pytest.mark.parametrize(("value", "token"), [(-0.5, NO_TOKEN), (np.nan, NO_TOKEN), (-0.0, 7)])
+def test_one_weight_is_judged_wherever_it_lies(backend, rng, dtype, value, token):
+    length = 1100
+    for shift in backend.thin([0, 1, 8, 15], rng, emulated=1):
+        ids = np.array(backend.thin(np.delete(np.arange(length), 7), rng, emulated=8))
+        weights = np.ones((len(ids), length), dtype)
+        weights[:, 7], weights[np.arange(len(ids)), ids] = 2, value
+        tokens = backend.sample(
+            laid_out(weights, shift=shift), from_logits=False, top_k=1, invalid_token=NO_TOKEN
+        )
+        assert set(tokens.tolist()) == {token}
 
 
 def test_invalid_token_by_row(backend):

@@ -57,6 +57,21 @@ static void tabulate_running_totals(const Walk *walk, const Measure *measure, Lo
     }
 }
 
+// Gives each range of 2^shift targets the number of running totals below it, up to `last`. A merge
+// of the two sequences would mispredict at every step.
+SHARED void fill_guide(uint32_t *guide, const Loose64 *running, int last, int shift,
+                       size_t ranges) {
+    memset(guide, 0, ranges * sizeof *guide);
+    for (int i = 0; i < last; i++) {
+        // The total is stale if the caller changed the row meanwhile.
+        const uint64_t next = (running[i] >> shift) + 1;
+        guide[next < ranges ? next : ranges] = (uint32_t)i + 1;
+    }
+    uint32_t start = 0;
+    for (size_t range = 0; range < ranges; range++)
+        guide[range] = start = guide[range] > start ? guide[range] : start;
+}
+
 // A guide table (Chen and Asau, 1974) says where each range of targets starts, which leaves each
 // draw about one step to search.
 static void draw_many(const Walk *walk, const Measure *measure, uint64_t total, Randomness random,
@@ -67,11 +82,7 @@ static void draw_many(const Walk *walk, const Measure *measure, uint64_t total, 
     const int last = walk->length - 1;
     const int shift =
         larger(0, highest_bit(total) + 1 - highest_bit((uint64_t)larger(last, BLOCK)));
-    int start = 0;
-    for (uint64_t range = 0; range <= total >> shift; range++) {
-        while (start < last && running[start] < range << shift) start++;
-        row->guide[range] = (uint32_t)start;
-    }
+    fill_guide(row->guide, running, last, shift, (total >> shift) + 1);
 
     for (int64_t first = 0; first < tokens.length; first += DRAW_BATCH) {
         uint64_t fractions[DRAW_BATCH];

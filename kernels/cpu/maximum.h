@@ -9,7 +9,7 @@ enum { FIRST_PASS_LEAD = 4096 };
 
 typedef struct {
     Floats max;
-    Flags sound;
+    Findings findings;
 } Extremes;
 
 // The loop that most calls spend most of their time in, for blocks with a vector of the row on
@@ -28,9 +28,10 @@ SHARED void scan_inner_blocks(int dtype, bool hides_tokens, Row *row, int end, E
                 __builtin_prefetch(source.data + FIRST_PASS_LEAD + byte);
         const Floats after = source_load(&source, BLOCK - LANES);
         const Floats maxima =
-            in_pairs ? lane_maxima(in_any_order(source), BLOCK, splat(-INFINITY), &extremes->sound)
-                     : lane_maxima(source, BLOCK - LANES, choose(leading, before, after),
-                                   &extremes->sound);
+            in_pairs
+                ? lane_maxima(in_any_order(source), BLOCK, splat(-INFINITY), &extremes->findings)
+                : lane_maxima(source, BLOCK - LANES, choose(leading, before, after),
+                              &extremes->findings);
         store(tile_maxima + block * LANES, maxima);
         extremes->max = maximum(extremes->max, maxima);
         before = after;
@@ -43,7 +44,8 @@ SHARED void scan_block(Row *row, int block, Extremes *extremes) {
     _Alignas(64) float buffer[BLOCK];
     const int count = block_length(row->length, block);
     const Span span = load_unpatched(row, block * BLOCK, count, buffer);
-    const Floats maxima = lane_maxima(span_source(span), count, splat(-INFINITY), &extremes->sound);
+    const Floats maxima =
+        lane_maxima(span_source(span), count, splat(-INFINITY), &extremes->findings);
     store(row->tile_maxima + (ptrdiff_t)block * LANES, maxima);
     extremes->max = maximum(extremes->max, maxima);
 }
@@ -60,16 +62,16 @@ SHARED void merge_patches(Row *row, Extremes *extremes) {
     }
     extremes->max =
         maximum(extremes->max, lane_maxima(span_source((Span)patches.logits), patches.count,
-                                           splat(-INFINITY), &extremes->sound));
+                                           splat(-INFINITY), &extremes->findings));
 }
 
-// Whether every element is finite and at least 0.
-static bool are_weights(const Strip *strip) {
+// Whether the elements from `begin` to `end` are finite and at least 0.
+static bool are_weights(const Strip *strip, int begin, int end) {
     _Alignas(64) float buffer[BLOCK];
     Flags sound = flags_of_bits(ALL_FLAGS);
     Floats max = splat(0.0F);
-    for (int first = 0; first < strip->length; first += BLOCK) {
-        const int count = smaller(BLOCK, strip->length - first);
+    for (int first = begin; first < end; first += BLOCK) {
+        const int count = smaller(BLOCK, end - first);
         const Span span = view_span(strip, first, count, 0.0F, buffer);
         Floats largest = splat(0.0F);
         Flags in_order = flags_of_bits(ALL_FLAGS);
@@ -83,23 +85,39 @@ static bool are_weights(const Strip *strip) {
     return bits_of_flags(sound) == ALL_FLAGS && max_of_lanes(max) <= FLT_MAX;
 }
 
+// Returns false for NaN or a negative weight. Signs tell of those only here, as the last block is
+// padded with -inf.
+SHARED bool scan_inner_weights(Row *row, int end, Extremes *extremes) {
+    Extremes inner = {extremes->max, no_findings()};
+    WITH_FLOAT_DTYPE(row->logits.dtype, scan_inner_blocks(dtype, false, row, end, &inner));
+    extremes->max = inner.max;
+    // A sign may be that of -0.0.
+    const bool has_signs = sum_of_lanes(inner.findings.signs >> 31) > 0;
+    return bits_of_flags(inner.findings.sound) == ALL_FLAGS &&
+           (!has_signs || are_weights(&row->logits, BLOCK, end * BLOCK));
+}
+
 static float find_max(Row *row) {
-    Extremes extremes = {splat(-INFINITY), flags_of_bits(ALL_FLAGS)};
+    Extremes extremes = {splat(-INFINITY), no_findings()};
     const int inner_end = row->has_dense_bias ? 1 : larger(1, (row->length - LANES) / BLOCK);
+    bool sound = row->from_logits || (are_weights(&row->logits, 0, block_length(row->length, 0)) &&
+                                      are_weights(&row->logits, inner_end * BLOCK, row->length));
     scan_block(row, 0, &extremes);
-    if (inner_end > 1)
+    if (inner_end > 1 && row->from_logits)
         WITH_ROW_LAYOUT(row, scan_inner_blocks(dtype, hides_tokens, row, inner_end, &extremes));
+    else if (inner_end > 1)
+        sound &= scan_inner_weights(row, inner_end, &extremes);
     for (int block = inner_end; block < row->blocks; block++) scan_block(row, block, &extremes);
     if (row->patches.count > 0) merge_patches(row, &extremes);
-    const bool sound = bits_of_flags(extremes.sound) == ALL_FLAGS &&
-                       (row->from_logits || are_weights(&row->logits));
+    sound &= bits_of_flags(extremes.findings.sound) == ALL_FLAGS;
     return sound ? max_of_lanes(extremes.max) : CANONICAL_NAN;
 }
 
 SHARED float row_max(Row *row) { return row->max = find_max(row); }
 
 SHARED bool row_draft_is_sound(Row *row) {
-    return are_weights(task_strip(row->task, ARG_DRAFT_PROBS));
+    const Strip *draft = task_strip(row->task, ARG_DRAFT_PROBS);
+    return are_weights(draft, 0, draft->length);
 }
 
 #endif

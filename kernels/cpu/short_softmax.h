@@ -37,9 +37,9 @@ SHARED int softmax_packed(int kind, int dtype, ShortBatch batch) {
     for (; rows < batch.rows; rows++) {
         const Source source = {batch.logits + rows * batch.logits_stride, dtype, false, NULL, 0};
         const Floats end = source_load(&source, last);
-        Flags sound = flags_of_bits(ALL_FLAGS);
-        maxima[rows] = max_of_lanes(lane_maxima(source, body, end, &sound));
-        if (bits_of_flags(sound) != ALL_FLAGS || !(fabsf(maxima[rows]) < 0x1p100F)) break;
+        Findings findings = no_findings();
+        maxima[rows] = max_of_lanes(lane_maxima(source, body, end, &findings));
+        if (bits_of_flags(findings.sound) != ALL_FLAGS || !(fabsf(maxima[rows]) < 0x1p100F)) break;
     }
     Measure measure = measure_logits(0.0F, batch.temperature);
     measure.prescale = 1.0F; // as it is at these sizes, but now a constant

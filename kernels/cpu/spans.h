@@ -185,9 +185,20 @@ SHARED Floats in_register(Floats values) {
     return values;
 }
 
-// Takes in the maximum of each lane. Clears `sound` if there is a NaN, in `maxima` too. Four
-// vectors are merged first, as every step that joins the result waits for the last.
-SHARED Floats lane_maxima(Source source, int count, Floats maxima, Flags *sound) {
+// What a scan notices beside maxima.
+typedef struct {
+    Flags sound; // no NaN
+    Words signs; // in the top bits, of any value
+} Findings;
+
+SHARED Findings no_findings(void) {
+    return (Findings){flags_of_bits(ALL_FLAGS), as_words(splat(0.0F))};
+}
+
+// Takes in the maximum of each lane. The findings cover `maxima` too. Four vectors are merged
+// first, as every step that joins the result waits for the last.
+SHARED Floats lane_maxima(Source source, int count, Floats maxima, Findings *findings) {
+    Words signs = as_words(maxima);
     // AVX-512 makes flags slowly, and hiding tokens needs its own. A sum of squares is NaN only if
     // a term is, and from 1 up it is never subnormal.
     const bool by_squares = LANES == 16 && source.hides_tokens;
@@ -201,11 +212,13 @@ SHARED Floats lane_maxima(Source source, int count, Floats maxima, Flags *sound)
                 i + v * LANES < count ? in_register(source_load(&source, i + v * LANES)) : four[0];
             squares[v] = fused(four[v], four[v], squares[v]);
         }
+        signs |= as_words(four[0]) | as_words(four[1]) | as_words(four[2]) | as_words(four[3]);
         ordered = both(ordered, both(neither_nan(four[0], four[1]), neither_nan(four[2], four[3])));
         maxima = maximum(maxima, maximum(maximum(four[0], four[1]), maximum(four[2], four[3])));
     }
     if (by_squares) ordered = neither_nan(squares[0] + squares[1], squares[2] + squares[3]);
-    *sound = both(*sound, ordered);
+    findings->sound = both(findings->sound, ordered);
+    findings->signs |= signs;
     return maxima;
 }
 
