@@ -3,6 +3,7 @@
 #define SAMPLER_CPU_MAXIMUM_H
 
 #include "load.h"
+#include "scan.h"
 
 // In a batch rows come from far, and the hardware alone does not fetch far enough ahead.
 enum { FIRST_PASS_LEAD = 4096 };

@@ -4,6 +4,7 @@
 #ifndef SAMPLER_CPU_SHORT_SOFTMAX_H
 #define SAMPLER_CPU_SHORT_SOFTMAX_H
 
+#include "scan.h"
 #include "weigh.h"
 
 #include "../common/softmax.h"

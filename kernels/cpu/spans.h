@@ -177,49 +177,4 @@ SHARED Floats source_load(const Source *source, int position) {
                           (position & 7) + source->first_bit, values, splat(-INFINITY));
 }
 
-// GCC would otherwise load a vector again for each instruction that uses it.
-SHARED Floats in_register(Floats values) {
-#ifdef __x86_64__
-    __asm__("" : "+v"(values));
-#endif
-    return values;
-}
-
-// What a scan notices beside maxima.
-typedef struct {
-    Flags sound; // no NaN
-    Words signs; // in the top bits, of any value
-} Findings;
-
-SHARED Findings no_findings(void) {
-    return (Findings){flags_of_bits(ALL_FLAGS), as_words(splat(0.0F))};
-}
-
-// Takes in the maximum of each lane. The findings cover `maxima` too. Four vectors are merged
-// first, as every step that joins the result waits for the last.
-SHARED Floats lane_maxima(Source source, int count, Floats maxima, Findings *findings) {
-    Words signs = as_words(maxima);
-    // AVX-512 makes flags slowly, and hiding tokens needs its own. A sum of squares is NaN only if
-    // a term is, and from 1 up it is never subnormal.
-    const bool by_squares = LANES == 16 && source.hides_tokens;
-    Floats squares[4] = {fused(maxima, maxima, splat(1.0F)), splat(1.0F), splat(1.0F), splat(1.0F)};
-    Flags ordered = neither_nan(maxima, maxima);
-#pragma GCC unroll 8
-    for (int i = 0; i < count; i += 4 * LANES) {
-        Floats four[4];
-        for (int v = 0; v < 4; v++) {
-            four[v] =
-                i + v * LANES < count ? in_register(source_load(&source, i + v * LANES)) : four[0];
-            squares[v] = fused(four[v], four[v], squares[v]);
-        }
-        signs |= as_words(four[0]) | as_words(four[1]) | as_words(four[2]) | as_words(four[3]);
-        ordered = both(ordered, both(neither_nan(four[0], four[1]), neither_nan(four[2], four[3])));
-        maxima = maximum(maxima, maximum(maximum(four[0], four[1]), maximum(four[2], four[3])));
-    }
-    if (by_squares) ordered = neither_nan(squares[0] + squares[1], squares[2] + squares[3]);
-    findings->sound = both(findings->sound, ordered);
-    findings->signs |= signs;
-    return maxima;
-}
-
 #endif
