@@ -77,20 +77,27 @@ SHARED void weigh_whole_blocks(int dtype, bool hides_tokens, bool buffered, Row 
     }
 }
 
+// Three functions, as these loops run up to a quarter slower when compiled as one.
+__attribute__((noinline)) static void weigh_blocks_exactly(Row *row, const Measure *measure) {
+    WITH_ROW_LAYOUT(row, weigh_whole_blocks(dtype, hides_tokens, false, row, *measure, false));
+}
+
+__attribute__((noinline)) static void weigh_blocks_roughly(Row *row, const Measure *measure) {
+    WITH_ROW_LAYOUT(row, weigh_whole_blocks(dtype, hides_tokens, false, row, *measure, true));
+}
+
+__attribute__((noinline)) static void weigh_biased_blocks(Row *row, const Measure *measure,
+                                                          bool roughly) {
+    weigh_whole_blocks(DTYPE_FLOAT32, false, true, row, *measure, roughly);
+}
+
 SHARED void weigh_blocks(Row *row, const Measure *measure, bool roughly) {
     if (row->has_dense_bias)
-        weigh_whole_blocks(DTYPE_FLOAT32, false, true, row, *measure, roughly);
+        weigh_biased_blocks(row, measure, roughly);
+    else if (roughly)
+        weigh_blocks_roughly(row, measure);
     else
-        WITH_ROW_LAYOUT(row,
-                        weigh_whole_blocks(dtype, hides_tokens, false, row, *measure, roughly));
-}
-
-static void weigh_blocks_exactly(Row *row, const Measure *measure) {
-    weigh_blocks(row, measure, false);
-}
-
-static void weigh_blocks_roughly(Row *row, const Measure *measure) {
-    weigh_blocks(row, measure, true);
+        weigh_blocks_exactly(row, measure);
 }
 
 // Turns the totals of the whole blocks into running totals, with their patched tokens, and adds a
@@ -129,12 +136,12 @@ SHARED uint64_t exact_unfiltered_total(Row *row, const Measure *measure, bool st
         row->stored_weights = room_for_weights(row);
         row->list.floor = NOTHING_LISTED;
     }
-    weigh_blocks_exactly(row, measure);
+    weigh_blocks(row, measure, false);
     return complete_totals(row, measure);
 }
 
 SHARED uint64_t rough_unfiltered_total(Row *row, const Measure *measure) {
-    weigh_blocks_roughly(row, measure);
+    weigh_blocks(row, measure, true);
     return complete_totals(row, measure);
 }
 
