@@ -86,8 +86,8 @@ static bool are_weights(const Strip *strip, int begin, int end) {
     return bits_of_flags(sound) == ALL_FLAGS && max_of_lanes(max) <= FLT_MAX;
 }
 
-// Returns false for NaN or a negative weight. Signs tell of those only here, as the last block is
-// padded with -inf.
+// Returns false for NaN or a negative weight. Its findings are its own: the last block's padding of
+// -inf has a sign, and scans whose signs go unread compile to no work for them.
 SHARED bool scan_inner_weights(Row *row, int end, Extremes *extremes) {
     Extremes inner = {extremes->max, no_findings()};
     WITH_FLOAT_DTYPE(row->logits.dtype, scan_inner_blocks(dtype, false, row, end, &inner));
