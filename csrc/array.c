@@ -14,6 +14,7 @@ DtypeInfo dtypes[DTYPE_COUNT] = {
     [DTYPE_UINT16] = {"uint16", 2, kDLUInt, NPY_UINT16},
     [DTYPE_UINT32] = {"uint32", 4, kDLUInt, NPY_UINT32},
     [DTYPE_UINT64] = {"uint64", 8, kDLUInt, NPY_UINT64},
+    [DTYPE_BOOL] = {"bool", 1, kDLBool, NPY_BOOL},
 };
 
 DLDataType dlpack_dtype(Dtype dtype) {
@@ -78,6 +79,8 @@ static bool find_numpy_dtype(PyArrayObject *source, const DtypeSet *accepted, Dt
         type.code = kDLFloat;
     else if (PyArray_ISINTEGER(source))
         type.code = PyArray_ISSIGNED(source) ? kDLInt : kDLUInt;
+    else if (PyArray_ISBOOL(source))
+        type.code = kDLBool;
     else if (is_bfloat16(source))
         type.code = kDLBfloat;
     else

@@ -6,7 +6,7 @@
 
 #include "dlpack.h"
 
-enum { MAX_RANK = 64, DTYPE_COUNT = DTYPE_UINT64 + 1 };
+enum { MAX_RANK = 64, DTYPE_COUNT = DTYPE_BOOL + 1 };
 
 typedef struct {
     const char *name;

@@ -6,7 +6,8 @@
 #define ROWS "indices=None, slots=None, "
 #define EDITS                                                                                      \
     "bias=None, bias_ids=None, history=None, history_length=None, prompt_length=0, "               \
-    "repetition_penalty=1.0, frequency_penalty=0.0, presence_penalty=0.0, allowed=None, "
+    "repetition_penalty=1.0, frequency_penalty=0.0, presence_penalty=0.0, allowed=None, "          \
+    "allowed_ids=None, "
 #define PLACEMENT "device=None, stream=None)\n--\n\n"
 
 #define SAMPLE_DOC                                                                                 \
@@ -59,7 +60,7 @@
     "`sample`'s. `out` may be `logits` itself, except with `indices`."
 
 #define MASK_LOGITS_DOC                                                                            \
-    "mask_logits(logits, *, " FILTERS ROWS "out=None, " PLACEMENT                                  \
+    "mask_logits(logits, *, " FILTERS ROWS EDITS "out=None, " PLACEMENT                            \
     "Return the logits that the filters keep as they were, and -inf for the rest.\n"               \
     "\n"                                                                                           \
     "A bad row is NaN. The arguments are `sample`'s. `out` may be `logits` itself, except\n"       \

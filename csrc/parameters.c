@@ -3,15 +3,15 @@
 
 #define DTYPE(name) (1U << DTYPE_##name)
 #define FLOAT_DTYPES (DTYPE(FLOAT32) | DTYPE(FLOAT16) | DTYPE(BFLOAT16))
-#define INTEGER_DTYPES ((1U << DTYPE_COUNT) - DTYPE(INT8))
+#define INTEGER_DTYPES (DTYPE(BOOL) - DTYPE(INT8))
 
 const DtypeSet REALS = {FLOAT_DTYPES | DTYPE(FLOAT64) | INTEGER_DTYPES,
                         "hold real numbers (float32, float16, bfloat16, float64 or integers)", 0};
 static const DtypeSet INTEGERS = {INTEGER_DTYPES, "hold integers", 0};
 static const DtypeSet COUNTERS = {INTEGER_DTYPES, "hold integers", 64};
 static const DtypeSet SEEDS = {INTEGER_DTYPES, "hold integers or be a Generator", 64};
-static const DtypeSet MASK_WORDS = {DTYPE(INT32) | DTYPE(UINT32), "be a bitmask of int32 words",
-                                    32};
+static const DtypeSet MASKS = {DTYPE(BOOL) | DTYPE(INT32) | DTYPE(UINT32),
+                               "hold booleans, or be a bitmask of int32 words", 32};
 // Coarser ones are not what the draft was drawn from, and would skew the tokens.
 static const DtypeSet PROBABILITIES = {DTYPE(FLOAT32) | DTYPE(FLOAT64), "be float32 or float64", 0};
 static const DtypeSet TOKEN_RESULTS = {DTYPE(INT32) | DTYPE(INT64), "be int32 or int64", 0};
@@ -23,8 +23,7 @@ static const DtypeSet DENSE_RESULTS = {FLOAT_DTYPES, "be float32, float16 or bfl
 enum {
     SOFTMAXES = IN(SOFTMAX) | IN(LOG_SOFTMAX),
     DRAWING = IN(SAMPLE) | IN(VERIFY_DRAFT),
-    EDITING = DRAWING | IN(MASKED_PROBS) | IN(LOGPROBS),
-    FILTERING = EDITING | IN(MASK_LOGITS),
+    FILTERING = DRAWING | IN(MASKED_PROBS) | IN(MASK_LOGITS) | IN(LOGPROBS),
     ROW_BY_ROW = FILTERING & ~IN(VERIFY_DRAFT),
     ALL = FILTERING | SOFTMAXES,
 };
@@ -66,15 +65,16 @@ static const Parameter PARAMETERS[] = {
     {"indices", ARG_INDICES, ROW_BY_ROW, &INTEGERS, 0},
     {"slots", ARG_SLOTS, FILTERING, &INTEGERS, 0},
 
-    {"bias", ARG_BIAS, EDITING, &REALS, SETTING | EDIT},
-    {"bias_ids", ARG_BIAS_IDS, EDITING, &INTEGERS, SETTING | EDIT},
-    {"history", ARG_HISTORY, EDITING, &INTEGERS, SETTING | EDIT},
-    {"history_length", ARG_HISTORY_LENGTH, EDITING, &INTEGERS, SETTING | EDIT},
-    {"prompt_length", ARG_PROMPT_LENGTH, EDITING, &INTEGERS, SETTING | EDIT},
-    {"repetition_penalty", ARG_REPETITION_PENALTY, EDITING, &REALS, SETTING | EDIT},
-    {"frequency_penalty", ARG_FREQUENCY_PENALTY, EDITING, &REALS, SETTING | EDIT},
-    {"presence_penalty", ARG_PRESENCE_PENALTY, EDITING, &REALS, SETTING | EDIT},
-    {"allowed", ARG_ALLOWED, EDITING, &MASK_WORDS, PER_ROW | EDIT},
+    {"bias", ARG_BIAS, FILTERING, &REALS, SETTING | EDIT},
+    {"bias_ids", ARG_BIAS_IDS, FILTERING, &INTEGERS, SETTING | EDIT},
+    {"history", ARG_HISTORY, FILTERING, &INTEGERS, SETTING | EDIT},
+    {"history_length", ARG_HISTORY_LENGTH, FILTERING, &INTEGERS, SETTING | EDIT},
+    {"prompt_length", ARG_PROMPT_LENGTH, FILTERING, &INTEGERS, SETTING | EDIT},
+    {"repetition_penalty", ARG_REPETITION_PENALTY, FILTERING, &REALS, SETTING | EDIT},
+    {"frequency_penalty", ARG_FREQUENCY_PENALTY, FILTERING, &REALS, SETTING | EDIT},
+    {"presence_penalty", ARG_PRESENCE_PENALTY, FILTERING, &REALS, SETTING | EDIT},
+    {"allowed", ARG_ALLOWED, FILTERING, &MASKS, PER_ROW | EDIT},
+    {"allowed_ids", ARG_ALLOWED_IDS, FILTERING, &INTEGERS, PER_ROW | EDIT},
 
     {"from_logits", OPTION_FROM_LOGITS, IN(SAMPLE) | IN(MASKED_PROBS), NULL, 0},
     {"sink", ARG_SINK, SOFTMAXES, &REALS, PER_ROW},

@@ -53,7 +53,8 @@ bool find_rows(Call *call) {
 }
 
 // What belongs to each position of a draft, and not to its request.
-static const Ids PER_POSITION = ID_BIT(ARG_ALLOWED) | ID_BIT(ARG_DRAFT_PROBS) | ID_BIT(OUT_TOKENS);
+static const Ids PER_POSITION =
+    ID_BIT(ARG_ALLOWED) | ID_BIT(ARG_ALLOWED_IDS) | ID_BIT(ARG_DRAFT_PROBS) | ID_BIT(OUT_TOKENS);
 
 // False for an operand with one number a row.
 static bool vector_length(const Call *call, int id, int64_t *length) {
@@ -61,7 +62,10 @@ static bool vector_length(const Call *call, int id, int64_t *length) {
     case ARG_BIAS: *length = is_given(call, ARG_BIAS_IDS) ? ANY_LENGTH : call->row_length; break;
     case ARG_BIAS_IDS: *length = last_length(&call->arrays[ARG_BIAS].shape); break;
     case ARG_HISTORY:
-    case ARG_ALLOWED: *length = ANY_LENGTH; break;
+    case ARG_ALLOWED_IDS: *length = ANY_LENGTH; break;
+    case ARG_ALLOWED:
+        *length = call->arrays[id].dtype == DTYPE_BOOL ? call->row_length : ANY_LENGTH;
+        break;
     case ARG_DRAFT_TOKENS: *length = call->rows.length[1] - 1; break;
     case ARG_DRAFT_PROBS:
     case OUT_DENSE: *length = call->row_length; break;

@@ -30,6 +30,7 @@ typedef enum {
     DTYPE_UINT16,
     DTYPE_UINT32,
     DTYPE_UINT64,
+    DTYPE_BOOL, // one byte, true unless 0; only for ARG_ALLOWED
 } Dtype;
 
 typedef enum {
@@ -83,7 +84,8 @@ typedef enum {
     ARG_BIAS,   // as long as ARG_BIAS_IDS, or without that as long as the row
     ARG_BIAS_IDS,
     ARG_HISTORY,
-    ARG_ALLOWED,      // 32-bit words
+    ARG_ALLOWED, // 32-bit words, or a boolean for each token
+    ARG_ALLOWED_IDS,
     ARG_DRAFT_TOKENS, // a request's K tokens: stride[1] is 0
     ARG_DRAFT_PROBS,  // never read at position K
     // Results.

@@ -7,6 +7,7 @@
 
 SHARED_WITH_HOST int element_bytes(int dtype) {
     switch (dtype) {
+    case DTYPE_BOOL:
     case DTYPE_INT8:
     case DTYPE_UINT8: return 1;
     case DTYPE_FLOAT16:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._batch import Batch, as_array, check_range
-from ._row import Ids, Reals, Row, Settings, draw, random_numbers, verify
+from ._row import NOTHING_TO_KEEP, Ids, Reals, Row, Settings, draw, random_numbers, verify
 
 __all__ = [
     "log_softmax",
@@ -25,6 +25,8 @@ __all__ = [
 ]
 
 Array = NDArray[Any]
+
+IGNORED_LABEL = -100
 
 
 class Logprobs(NamedTuple):
@@ -78,6 +80,7 @@ def sample(
     frequency_penalty: Any = 0.0,
     presence_penalty: Any = 0.0,
     allowed: Any = None,
+    allowed_ids: Any = None,
     seed: Any = None,
     offset: Any = 0,
     uniform: Any = None,
@@ -125,6 +128,7 @@ def masked_probs(
     frequency_penalty: Any = 0.0,
     presence_penalty: Any = 0.0,
     allowed: Any = None,
+    allowed_ids: Any = None,
     from_logits: bool | None = True,
     out: Array | None = None,
     device: Any = None,
@@ -149,18 +153,28 @@ def mask_logits(
     keep_ties: bool | None = False,
     indices: Any = None,
     slots: Any = None,
+    bias: Any = None,
+    bias_ids: Any = None,
+    history: Any = None,
+    history_length: Any = None,
+    prompt_length: Any = 0,
+    repetition_penalty: Any = 1.0,
+    frequency_penalty: Any = 0.0,
+    presence_penalty: Any = 0.0,
+    allowed: Any = None,
+    allowed_ids: Any = None,
     out: Array | None = None,
     device: Any = None,
     stream: Any = None,
 ) -> Array:
-    """The kept logits as they were, and -inf for the rest."""
+    """The kept logits after their edits, and -inf for the rest."""
     batch = Batch(logits, locals())
     masked = batch.full(-np.inf, batch.length)
     for at, row in batch:
-        if row.fault:
-            masked[at] = np.nan
-        else:
+        if not row.fault:
             masked[at][row.kept] = row.values[row.kept]
+        elif row.fault != NOTHING_TO_KEEP:
+            masked[at] = np.nan
     return _deliver(masked, out)
 
 
@@ -216,13 +230,14 @@ def logprobs(
     frequency_penalty: Any = 0.0,
     presence_penalty: Any = 0.0,
     allowed: Any = None,
+    allowed_ids: Any = None,
     device: Any = None,
     stream: Any = None,
 ) -> Logprobs:
     """Score one token a row under the distribution that `sample` would draw from."""
     batch = Batch(logits, locals())
     tokens = np.broadcast_to(batch.per_row(as_array(tokens, np.int64)), batch.shape)
-    check_range("tokens", tokens, -1, batch.length - 1)
+    check_range("tokens", tokens[tokens != IGNORED_LABEL], -1, batch.length - 1)
     top_n = top_n or 0
     logprob, rank, kept = batch.full(np.nan), batch.full(0), batch.full(0)
     top_ids, top_logprobs = batch.full(-1, top_n), batch.full(-np.inf, top_n)
@@ -230,22 +245,28 @@ def logprobs(
         if row.fault:
             top_logprobs[at] = np.nan
             continue
-        if tokens[at] != -1:
+        if tokens[at] >= 0:
             logprob[at] = row.log_dist[tokens[at]]
             rank[at] = np.argmax(row.ranking == tokens[at]) + 1
         kept[at] = row.kept.size
         top = row.kept[:top_n]
         top_ids[at][: top.size] = top
         top_logprobs[at][: top.size] = row.log_dist[top]
+    logprob[tokens == IGNORED_LABEL] = 0
     return Logprobs(logprob, rank, kept, top_ids, top_logprobs)
 
 
 def _at_position(request: Settings, draft: Ids, position: int) -> Settings:
-    allowed = request.allowed
-    if allowed is not None and allowed.ndim == 2:
-        allowed = allowed[position if len(allowed) > 1 else 0]
-    offset = request.offset + position
-    return replace(request, offset=offset, drafted=draft[:position], allowed=allowed)
+    def own(table: Array | None) -> Array | None:
+        return table if table is None or table.ndim < 2 else table[min(position, len(table) - 1)]
+
+    return replace(
+        request,
+        offset=request.offset + position,
+        drafted=draft[:position],
+        allowed=own(request.allowed),
+        allowed_ids=own(request.allowed_ids),
+    )
 
 
 def verify_draft(
@@ -269,6 +290,7 @@ def verify_draft(
     frequency_penalty: Any = 0.0,
     presence_penalty: Any = 0.0,
     allowed: Any = None,
+    allowed_ids: Any = None,
     seed: Any = None,
     offset: Any = 0,
     invalid_token: Any = None,

@@ -25,9 +25,10 @@ REAL_RANGES = {
     "presence_penalty": (-LARGEST, LARGEST),
 }
 INTEGERS = ("top_k", "seed", "offset", "history_length", "prompt_length", "invalid_token")
-VECTORS = {"bias": np.float32, "bias_ids": np.int64, "history": np.int64, "allowed": np.int64}
+VECTORS = ("bias", "bias_ids", "history", "allowed", "allowed_ids")
+BY_POSITION = ("allowed", "allowed_ids")  # of a draft
 FOR_ALL_ROWS = ("order", "keep_ties", "from_logits")
-NOT_BY_SLOT = ("offset", "uniform", "allowed", "invalid_token")
+NOT_BY_SLOT = ("offset", "uniform", "invalid_token", *BY_POSITION)
 
 
 @np.errstate(over="ignore")
@@ -93,8 +94,11 @@ class Batch:
         """An argument with an entry for every output row."""
         entry_axes = 0
         if name in VECTORS:
-            table = as_array(value, VECTORS[name])
-            entry_axes = min(self.row_axes, table.ndim) if name == "allowed" else 1
+            booleans = name == "allowed" and np.asarray(value).dtype == bool
+            table = as_array(
+                value, np.float32 if name == "bias" else bool if booleans else np.int64
+            )
+            entry_axes = min(self.row_axes, table.ndim) if name in BY_POSITION else 1
         elif name in INTEGERS:
             table = self.per_row(np.asarray(value, object))  # seeds fit no one integer dtype
         else:
@@ -123,8 +127,9 @@ class Batch:
             check_range(name, values[name], *REAL_RANGES[name])
         for name in values.keys() & {"history_length", "prompt_length"}:
             check_range(name, values[name], 0, settings.history.size)
-        check_range("history", settings.history[: settings.history_length], -1, self.length - 1)
-        check_range("bias_ids", values.get("bias_ids", -1), -1, self.length - 1)
+        check_range("history", settings.counted_history, -math.inf, self.length - 1)
+        for name in values.keys() & {"bias_ids", "allowed_ids"}:
+            check_range(name, values[name], -1, self.length - 1)
         if not settings.from_logits and settings.temperature not in (0, 1):
             raise ValueError("temperature must be 0 or 1 with from_logits=False")
         return settings

@@ -11,6 +11,7 @@ Reals = NDArray[np.float64]
 Ids = NDArray[np.int64]
 
 SLACK = 1 - 1e-5  # makes decimal ties, such as .5 + .3 against top_p=.8, come out as expected
+NOTHING_TO_KEEP = "has no token that can be kept"
 
 
 def _no_ids() -> Ids:
@@ -39,13 +40,20 @@ class Settings:
     repetition_penalty: float = 1.0
     frequency_penalty: float = 0.0
     presence_penalty: float = 0.0
-    allowed: NDArray[np.integer[Any]] | None = None
+    allowed: NDArray[np.bool_ | np.integer[Any]] | None = None
+    allowed_ids: Ids | None = None
 
     seed: int = 0
     lane: int = 0
     offset: int = 0
     uniform: float | None = None
     invalid_token: int | None = None
+
+    @property
+    def counted_history(self) -> Ids:
+        """What the penalties read of the history: nothing, where they are all off."""
+        penalties = self.repetition_penalty, self.frequency_penalty, self.presence_penalty
+        return _no_ids() if penalties == (1, 0, 0) else self.history[: self.history_length]
 
 
 def philox(counter: list[ArrayLike], key: list[int]) -> list[NDArray[np.uint64]]:
@@ -79,7 +87,7 @@ def draw(weights: Reals, u: Reals) -> Ids:
 
 @np.errstate(all="ignore")
 def edit(logits: NDArray[np.float32], settings: Settings) -> NDArray[np.float32]:
-    """Apply the bias, the penalties and the grammar mask. Each operation rounds to float32."""
+    """Apply the bias, the penalties and the bans. Each operation rounds to float32."""
     row = logits.copy()
 
     if settings.bias is not None and settings.bias_ids is None:
@@ -89,19 +97,23 @@ def edit(logits: NDArray[np.float32], settings: Settings) -> NDArray[np.float32]
         last_values.pop(-1, None)
         row[list(last_values)] += np.array(list(last_values.values()), np.float32)
 
-    history = settings.history[: settings.history_length]
-    seen = np.setdiff1d(np.append(history, settings.drafted), -1)
+    history = settings.counted_history
+    seen = np.unique(np.append(history[history >= 0], settings.drafted))
     repetition = np.float32(settings.repetition_penalty)
     row[seen] = np.where(row[seen] > 0, row[seen] / repetition, row[seen] * repetition)
 
     generated = np.append(history[settings.prompt_length :], settings.drafted)
-    ids, counts = np.unique(generated[generated != -1], return_counts=True)
+    ids, counts = np.unique(generated[generated >= 0], return_counts=True)
     row[ids] -= np.float32(settings.frequency_penalty) * counts.astype(np.float32)
     row[ids] -= np.float32(settings.presence_penalty)
 
     if settings.allowed is not None:
-        bits = (settings.allowed.astype(np.int64)[:, None] >> np.arange(32)) & 1
+        bits = settings.allowed
+        if bits.dtype != bool:
+            bits = (bits.astype(np.int64)[:, None] >> np.arange(32)) & 1
         row[~np.isin(np.arange(row.size), np.flatnonzero(bits))] = -np.inf
+    if settings.allowed_ids is not None:
+        row[~np.isin(np.arange(row.size), settings.allowed_ids)] = -np.inf
     return row
 
 
@@ -120,7 +132,7 @@ class Row:
             return "holds NaN or +inf"
         if not self.settings.from_logits and np.any(self.values < 0):
             return "holds a negative weight"
-        return None if self.keepable else "has no token that can be kept"
+        return None if self.keepable else NOTHING_TO_KEEP
 
     @cached_property
     def ranking(self) -> Ids:

@@ -17,7 +17,7 @@ from .runtime import machine
 
 DL_CPU, DL_CUDA, DL_CUDA_HOST, DL_CUDA_MANAGED = 1, 2, 3, 13
 DL_UINT, DL_BFLOAT = 1, 4
-DL_KINDS = {0: "i", DL_UINT: "u", 2: "f"}
+DL_KINDS = {0: "i", DL_UINT: "u", 2: "f", 6: "b"}
 # Each kind's cudaMemoryType and DLDeviceType.
 MEMORY = {"pinned": (1, DL_CUDA_HOST), "device": (2, DL_CUDA), "managed": (3, DL_CUDA_MANAGED)}
 VERSIONED, USED, EXCHANGE = (
