@@ -136,8 +136,14 @@ bool check_ranges(Call *call) {
 }
 
 bool report_bad_row(const Call *call, BadRow bad) {
-    if (bad.cause == CAUSE_NONE || !draws_tokens(call) || is_given(call, ARG_INVALID_TOKEN))
-        return true;
+    if (bad.cause == CAUSE_NONE || is_given(call, ARG_INVALID_TOKEN)) return true;
+    if (bad.cause == CAUSE_TOO_FINE)
+        return value_error(
+            "%s is rounded from %s to float32, which cannot tell its values apart well enough so "
+            "%s 0; %s maximum first",
+            name_row(call, bad.row).text, dtypes[call->arrays[ARG_LOGITS].dtype].name,
+            call->job.from_logits ? "far from" : "near",
+            call->job.from_logits ? "subtract each row's" : "divide each row by its");
     const char *causes[] = {
         [CAUSE_NOT_FINITE] =
             call->job.from_logits ? "holds NaN or +inf" : "holds NaN, +inf or a negative weight",
@@ -159,32 +165,56 @@ static void keep_first(const Job *job, BadRow found, BadRow *first_bad) {
 }
 
 // Of one row, or of all the positions of one request.
-static int64_t unit_cost(const Call *call) {
-    const Operand *operands = call->job.operands;
-    const int64_t tokens = call->num_samples + call->top_n + operands[ARG_HISTORY].length +
-                           operands[ARG_BIAS_IDS].length;
-    const int64_t cost = COST_OF_ROW + call->row_length + tokens * COST_OF_TOKEN;
+static int64_t unit_cost(const Call *call, const Job *job) {
+    const Operand *operands = job->operands;
+    const int64_t tokens = (int64_t)operands[OUT_TOKENS].length + call->top_n +
+                           operands[ARG_HISTORY].length + operands[ARG_BIAS_IDS].length +
+                           operands[ARG_ALLOWED_IDS].length;
+    const int64_t cost = COST_OF_ROW + sampler_elements_per_row(job) + tokens * COST_OF_TOKEN;
     if (call->entry != VERIFY_DRAFT || cost > PIECE_OF_WORK) return cost;
     return cost * call->rows.length[1];
 }
 
-static bool run_on_cpu(const Call *call, BadRow *first_bad) {
-    const Job *job = &call->job;
+static bool run_in_pieces(const Call *call, const Job *job, BadRow *first_bad) {
     const int64_t units = call->entry == VERIFY_DRAFT ? job->shape[0] : call->axes.rows_per_job;
-    const int64_t cost = unit_cost(call);
+    const int64_t cost = unit_cost(call, job);
     const bool is_long = cost >= LONG_WORK || units >= LONG_WORK || cost * units >= LONG_WORK;
     const int64_t piece = is_long ? PIECE_OF_WORK / cost + sampler_cpu_threads() : units;
     for (int64_t begin = 0; begin < units; begin += piece) {
-        if (begin > 0 && PyErr_CheckSignals() != 0) return false;
+        if ((begin > 0 || job->first_draw > 0) && PyErr_CheckSignals() != 0) return false;
         BadRow found = {.cause = CAUSE_NONE};
         PyThreadState *thread = is_long ? PyEval_SaveThread() : NULL;
         const Status status =
             sampler_cpu_run(job, begin, units - begin < piece ? units : begin + piece, &found);
         if (thread) PyEval_RestoreThread(thread);
-        if (status != STATUS_OK) return PyErr_NoMemory() != NULL;
+        if (status != STATUS_OK) {
+            PyErr_Format(PyExc_MemoryError, "no working memory for rows of %lld entries",
+                         (long long)call->row_length);
+            return false;
+        }
         keep_first(job, found, first_bad);
     }
     return true;
+}
+
+// One row's draws can take many seconds, so they too come in pieces, each of which filters the row
+// again. Only the last writes the dense result, which may lie over the row.
+static bool run_on_cpu(Call *call, BadRow *first_bad) {
+    enum { DRAWS_PER_PIECE = PIECE_OF_WORK / COST_OF_TOKEN };
+    Job *job = &call->job;
+    Operand *tokens = &job->operands[OUT_TOKENS];
+    const uint8_t dense_place = job->operands[OUT_DENSE].place;
+    job->operands[OUT_DENSE].place = PLACE_NONE;
+    int32_t left = tokens->length;
+    for (job->first_draw = 0; left > DRAWS_PER_PIECE; left -= DRAWS_PER_PIECE) {
+        tokens->length = DRAWS_PER_PIECE;
+        if (!run_in_pieces(call, job, first_bad)) return false;
+        tokens->data += tokens->step * DRAWS_PER_PIECE;
+        job->first_draw += DRAWS_PER_PIECE;
+    }
+    tokens->length = left;
+    job->operands[OUT_DENSE].place = dense_place;
+    return run_in_pieces(call, job, first_bad);
 }
 
 static bool run_on_gpu(Call *call, BadRow *first_bad) {

@@ -1,4 +1,4 @@
-// A job's defaults.
+// A job's defaults, and its size.
 #include "sampler.h"
 
 #include <math.h>
@@ -16,4 +16,12 @@ void sampler_job_init(Job *job, Function function) {
     job->operands[ARG_REPETITION_PENALTY].scalar.real = 1.0;
     job->operands[ARG_INVALID_TOKEN].scalar.integer = -1;
     job->operands[ARG_TOKEN].scalar.integer = -1;
+}
+
+int sampler_elements_per_row(const Job *job) {
+    const Operand *operands = job->operands;
+    const bool only_listed = operands[ARG_ALLOWED_IDS].place != PLACE_NONE &&
+                             operands[OUT_DENSE].place == PLACE_NONE &&
+                             operands[ARG_DRAFT_PROBS].place == PLACE_NONE;
+    return operands[only_listed ? ARG_ALLOWED_IDS : ARG_LOGITS].length;
 }

@@ -15,6 +15,7 @@ enum {
     MAX_ROW_LENGTH = 1 << 24,
     JOB_AXES = 4,
     JOB_INLINE_BYTES = 1536,
+    IGNORED_LABEL = -100, // as ARG_TOKEN; PyTorch's losses skip it
 };
 
 typedef enum {
@@ -124,7 +125,8 @@ typedef struct {
     bool seed_per_row; // Philox's lane is 0, not the row's (or request's) number
     int32_t axes;      // 1 to JOB_AXES
     int64_t shape[JOB_AXES];
-    int64_t first_lane; // the number of row 0, where a call is split into several jobs
+    int64_t first_lane;  // the number of row 0, where a call is split into several jobs
+    uint32_t first_draw; // the number of a row's first token, likewise
     int64_t logit_rows;
     int64_t slot_count;
     Operand operands[OPERAND_COUNT];
@@ -135,6 +137,9 @@ typedef struct {
 // Sets one row, nothing given, and every default.
 void sampler_job_init(Job *job, Function function);
 
+// About how many elements of a row the job reads or writes, to estimate its time by.
+int sampler_elements_per_row(const Job *job);
+
 // ---- Faults ------------------------------------------------------------------------------------
 
 typedef enum {
@@ -143,11 +148,12 @@ typedef enum {
     CAUSE_NOTHING_TO_KEEP,
     CAUSE_DRAFT_PROBS,  // NaN, infinite or negative
     CAUSE_OUT_OF_RANGE, // a setting or id that the host could not check
+    CAUSE_TOO_FINE,     // for float32, to which wider dtypes are rounded
 } Cause;
 
 typedef struct {
     int64_t row; // for verify_draft, request * (K + 1) + position
-    Cause cause; // CAUSE_NONE where no row that needed a token was bad
+    Cause cause; // CAUSE_NONE unless a row that needed a token was bad, or any was too fine
 } BadRow;
 
 typedef struct {

@@ -58,6 +58,8 @@ def example_calls(rows: int, length: int, dtype: Any) -> Iterator[Call]:
         "a wide nucleus": (flat, {"top_p": 0.95, "emit_dist": True}),
         "a large k among ties": (tied, {"top_k": length // 3 + 1, "top_p": 0.8}),
         "edits": (peaked, {"top_k": 20, **edits}),
+        "booleans": (peaked, {"top_p": 0.9, "allowed": rng.random(flat.shape) < 0.5}),
+        "allowed ids": (flat, {"allowed_ids": edits["history"][:, ::7], **edits}),
         "a bad row": (spoiled, {"invalid_token": 0, "emit_dist": True}),
     }
     for name, (logits, settings) in draws.items():

@@ -9,7 +9,7 @@ import sampler
 from sampler import reference
 from sampler.reference import _at_position
 from sampler.reference._batch import Batch
-from sampler.reference._row import Row, random_numbers
+from sampler.reference._row import NOTHING_TO_KEEP, Row, random_numbers
 
 FILTER_ERROR = 4e-6  # relative, in top_p and min_p
 U_ERROR = 1e-6
@@ -22,6 +22,7 @@ FILTERS_AND_ROWS = {
 }
 DRAW_ARGUMENTS = {"seed", "offset", "uniform", "num_samples"}
 NO_TOKEN = -7
+UNSCORED = {-1: np.nan, -100: 0}
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -115,17 +116,17 @@ def assert_dist(row, kept, dist):
 
 def assert_scores(row, kept, exact, token, scores):
     logprob, rank, _, top_ids, top_logprobs = scores
-    assert_log_probabilities(logprob, np.nan if token == -1 else exact[token])
-    assert rank == (0 if token == -1 else np.argmax(row.ranking == token) + 1)
+    assert_log_probabilities(logprob, exact[token] if token >= 0 else UNSCORED[token])
+    assert rank == (0 if token < 0 else np.argmax(row.ranking == token) + 1)
     top = kept[: top_ids.size]
     padding = (0, top_ids.size - top.size)
     np.testing.assert_array_equal(top_ids, np.pad(top, padding, constant_values=-1))
     assert_log_probabilities(top_logprobs, np.pad(exact[top], padding, constant_values=-np.inf))
 
 
-def assert_bad_scores(scores):
+def assert_bad_scores(scores, token=0):
     logprob, rank, kept, top_ids, top_logprobs = scores
-    assert np.isnan(logprob)
+    assert logprob == 0 if token == -100 else np.isnan(logprob)
     assert (rank, kept) == (0, 0)
     assert np.all(top_ids == -1)
     assert np.all(np.isnan(top_logprobs))
@@ -151,7 +152,6 @@ def check_filtering(backend, logits, *, top_n=3, scored=None, **arguments):
         if scored is None:
             scored = np.maximum(tokens[..., 0] if draws.ndim else tokens, -1)
         scores = backend.logprobs(logits, scored, top_n=top_n, **filtering)
-    if filtering.keys() <= FILTERS_AND_ROWS:
         masked = backend.mask_logits(logits, **filtering)
 
     batch = Batch(logits, arguments)
@@ -161,9 +161,11 @@ def check_filtering(backend, logits, *, top_n=3, scored=None, **arguments):
         if row.fault:
             assert np.all(tokens[at] == NO_TOKEN)
             assert np.all(np.isnan(dist[at]))
-            assert masked is None or np.all(np.isnan(masked[at]))
+            if masked is not None:
+                fill = -np.inf if row.fault == NOTHING_TO_KEEP else np.nan
+                np.testing.assert_array_equal(masked[at].astype(np.float32), fill)
             if scores:
-                assert_bad_scores(row_scores)
+                assert_bad_scores(row_scores, scored[at])
             continue
         kept = checked_kept(row, scores.kept[at] if scores else count_from_dist(row, dist[at]))
         exact = assert_dist(row, kept, dist[at])
@@ -173,7 +175,7 @@ def check_filtering(backend, logits, *, top_n=3, scored=None, **arguments):
             assert_scores(row, kept, exact, scored[at], row_scores)
         if masked is not None:
             expected = np.full(batch.length, -np.inf, np.float32)
-            expected[kept] = batch.logits[at if batch.indices is None else batch.indices[at]][kept]
+            expected[kept] = row.values[kept]
             assert_same_bits(masked[at].astype(np.float32), expected, "mask_logits")
     return tokens, dist
 

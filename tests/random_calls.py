@@ -5,7 +5,7 @@ import math
 import numpy as np
 from backends import assert_same_bits
 from inputs import FLOAT_TYPES, KINDS, LARGEST, LAST_U, ORDERS, bitmask, laid_out, rows
-from oracle import DRAW_ARGUMENTS, FILTERS_AND_ROWS, check_draft, check_filtering, check_softmax
+from oracle import DRAW_ARGUMENTS, check_draft, check_filtering, check_softmax
 
 import sampler
 
@@ -83,8 +83,8 @@ class RandomCall:
     def integers(self, choices, shape):
         return self.setting(choices, shape, ["i4", "i8"])
 
-    def ids(self, shape):
-        ids = self.rng.integers(-1, min(self.length, self.random.choice([5, 10**6])), shape)
+    def ids(self, shape, lowest=-1):
+        ids = self.rng.integers(lowest, min(self.length, self.random.choice([5, 10**6])), shape)
         return self.layout(ids.astype(self.random.choice(["i4", "i8"])))
 
     def filters(self, shape):
@@ -105,15 +105,26 @@ class RandomCall:
             edits |= {"bias": self.layout(bias), "bias_ids": self.ids(shape)}
         if self.sometimes():
             size = self.random.choice([0, 1, 9, 200, 5000])
-            edits["history"] = self.ids((*tables, size))
+            edits["history"] = self.ids((*tables, size), lowest=-3)
             edits |= self.reals([name for name in REALS if "penalty" in name], tables)
             for name in ("history_length", "prompt_length"):
                 if self.sometimes():
                     edits[name] = self.integers([0, size // 3, size // 2, size], tables)
         if self.sometimes():
-            width = max(1, self.length + self.random.choice([0, 0, 0, -40, 70]))
-            allowed = self.rng.random((*mask_shape, width)) < self.random.choice([0.02, 0.5, 0.99])
-            edits["allowed"] = self.layout(bitmask(allowed))
+            density = self.random.choice([0.02, 0.5, 0.99])
+            if self.sometimes():
+                edits["allowed"] = self.layout(
+                    self.rng.random((*mask_shape, self.length)) < density
+                )
+            else:
+                width = self.length + self.random.choice([0, 0, 0, -40, 70]) * (self.length > 90)
+                edits["allowed"] = self.layout(
+                    bitmask(self.rng.random((*mask_shape, width)) < density)
+                )
+        if self.sometimes(3):
+            edits["allowed_ids"] = self.ids(
+                (*mask_shape, self.random.choice([0, 1, 5, 40, 150, 3000]))
+            )
         return edits
 
     def seeds(self, tables, shape):
@@ -136,10 +147,13 @@ class RandomCall:
         """Any `out` gets the float32 result, rounded."""
         in_place = self.sometimes(3) and "indices" not in arguments and logits.flags.writeable
         wide = getattr(sampler, function)(logits.astype(np.float32), **arguments)
+        dtypes = FLOAT_TYPES
+        if function == "mask_logits":  # which takes none that would round a kept logit
+            dtypes = (np.float32, getattr(sampler, function)(logits, **arguments).dtype)
         out = (
             logits
-            if in_place
-            else self.layout(np.zeros(wide.shape, self.random.choice(FLOAT_TYPES)))
+            if in_place and logits.dtype in dtypes
+            else self.layout(np.zeros(wide.shape, self.random.choice(dtypes)))
         )
         actual = self.backend.call(function, logits, out=out, **arguments)
         with np.errstate(over="ignore"):
@@ -168,10 +182,12 @@ class RandomCall:
             arguments["num_samples"] = self.random.choice([1, 3, 600])
 
         scored = np.asarray(self.ids(shape)) if self.sometimes() else None
+        if scored is not None and self.sometimes(4):
+            scored = np.where(scored % 2, -100, scored)
         top_n = self.random.choice([0, 1, 5, 70, 600, self.length + 1])
         check_filtering(self.backend, logits, scored=scored, top_n=top_n, **arguments)
         dense = {name: arguments[name] for name in arguments.keys() - DRAW_ARGUMENTS}
-        masks = dense.keys() <= FILTERS_AND_ROWS and self.sometimes()
+        masks = "from_logits" not in dense and self.sometimes()
         self.check_output("mask_logits" if masks else "masked_probs", logits, dense)
 
     def check_softmax(self):

@@ -92,6 +92,7 @@ OUT_OF_RANGE = {
     "history_length": [2, 3],
     "prompt_length": [0, -1],
     "bias_ids": [[0], [-2]],
+    "allowed_ids": [[0, 7], [7, 50]],
 }
 
 
@@ -101,6 +102,7 @@ def test_out_of_range_is_an_error_on_the_host_and_a_bad_row_on_the_gpu(backend, 
     arguments = {
         "top_k": [5, 5],
         "history": [[0, 1]] * 2,
+        "presence_penalty": [0.5, 0.5],
         "bias": [[1.0]] * 2,
         "bias_ids": [[0]] * 2,
     }

@@ -66,12 +66,20 @@ SHARED float read_float(const char *address, int dtype) {
     case DTYPE_BFLOAT16: return bfloat16_value(*(const Loose16 *)address);
     case DTYPE_FLOAT64: return (float)*(const LooseDouble *)address;
     case DTYPE_UINT64: return (float)*(const Loose64 *)address;
-    default: return (float)read_integer(address, dtype);
+    case DTYPE_UINT32:
+    case DTYPE_INT64: return (float)read_integer(address, dtype);
+    default: return (float)(int32_t)read_integer(address, dtype); // the quicker conversion
     }
 }
 
 SHARED double read_double(const char *address, int dtype) {
     return dtype == DTYPE_FLOAT64 ? *(const LooseDouble *)address : read_float(address, dtype);
+}
+
+// A bit for each of four booleans, which are true unless 0.
+SHARED uint32_t bits_of_four_booleans(uint32_t bytes) {
+    const uint32_t tops = (((bytes & 0x7F7F7F7FU) + 0x7F7F7F7FU) | bytes) & 0x80808080U;
+    return tops * 0x00204081U >> 28; // shifts byte i by 21 - 7i, so that the tops meet
 }
 
 // One row's vector of an operand.

@@ -2,6 +2,7 @@
 #ifndef SAMPLER_COMMON_FILTERS_H
 #define SAMPLER_COMMON_FILTERS_H
 
+#include "active_filters.h"
 #include "primitives.h"
 
 SHARED Measure measure_weights(const Job *job, float max, float temperature) {
@@ -33,41 +34,38 @@ SHARED Rank top_p_cut(Row *row, Measure weights, uint64_t top_p, Rank shared, Ra
     }
 }
 
-SHARED float filter_temperature(const Job *job, const Setting *settings) {
-    const float temperature = settings[ARG_TEMPERATURE].real;
-    return temperature == 0.0F || job->order == ORDER_LLAMA_CPP ? 1.0F : temperature;
-}
-
-// Whether kept_cut is likely to ask for an estimate, for a back end that must prepare one.
-SHARED bool expects_estimate(const Job *job, const Setting *settings) {
-    return settings[ARG_TOP_P].fraction != TOP_P_OFF && settings[ARG_TEMPERATURE].real != 0.0F &&
-           (job->order == ORDER_JOINT || settings[ARG_TOP_K].integer <= 0);
+// A cut below which every weight is exactly 0, as those under 2^-125.5, or e^-87, are.
+SHARED Rank weightless_cut(const Job *job, float max, float temperature) {
+    if (!job->from_logits) return cut_at_value(next_above(0.0F));
+    return shorter_cut(KEEP_ALL, cut_at_value(max - 90.0F * temperature));
 }
 
 SHARED Rank kept_cut(Row *row, const Job *job, const Setting *settings, float max) {
-    const bool greedy = settings[ARG_TEMPERATURE].real == 0.0F;
-    const bool keep_ties = job->keep_ties && !greedy;
-    const float temperature = filter_temperature(job, settings);
-    const int64_t top_k = greedy ? 1 : settings[ARG_TOP_K].integer;
-    const uint64_t top_p = top_k == 1 ? TOP_P_OFF : settings[ARG_TOP_P].fraction;
-    const Rank by_min_p = min_p_cut(job, max, temperature, settings[ARG_MIN_P].real);
+    const Filters filters = active_filters(job, settings);
+    const bool has_top_p = filters.top_p != TOP_P_OFF;
+    const Rank by_min_p = min_p_cut(job, max, filters.temperature, filters.min_p);
 
-    // The tokens whose weight top_p takes its share of. Unless that hides min_p from top_k,
-    // top_k's search can stop at min_p's cut.
-    const bool share_of_top_k = job->order == ORDER_TRANSFORMERS || job->order == ORDER_LLAMA_CPP;
-    Rank shared = share_of_top_k && top_p != TOP_P_OFF ? KEEP_ALL : by_min_p;
-    if (top_k > 0 && top_k < job_row_length(job)) {
-        // Zero weights add nothing wherever they rank, and there may be a great many.
-        if (!job->from_logits) shared = shorter_cut(shared, cut_at_value(next_above(0.0F)));
-        shared = row_select(row, measure_count(), (uint64_t)top_k, shared, 0);
-        if (keep_ties) shared = cut_with_ties(shared);
+    // top_k's search can stop at min_p's cut, unless top_p needs the weight of all k tokens.
+    const bool needs_all_k = has_top_p && filters.top_p_after_top_k && !filters.top_p_after_min_p;
+    Rank searched = needs_all_k ? KEEP_ALL : by_min_p;
+    if (filters.top_k > 0) {
+        // Masked rows have a great many tokens of no weight. Only two functions show which of those
+        // are kept, and a nucleus holds none.
+        if (has_top_p ||
+            (job->function != FUNCTION_MASK_LOGITS && job->function != FUNCTION_LOGPROBS)) {
+            const float hottest = fmaxf(filters.temperature, settings[ARG_TEMPERATURE].real);
+            searched = shorter_cut(searched, weightless_cut(job, max, hottest));
+        }
+        searched = row_select(row, measure_count(), (uint64_t)filters.top_k, searched, 0);
+        if (filters.keep_ties) searched = cut_with_ties(searched);
     }
-    const Rank cut = shorter_cut(shared, by_min_p);
-    if (top_p == TOP_P_OFF) return cut;
+    const Rank cut = shorter_cut(searched, by_min_p);
+    if (!has_top_p) return cut;
 
-    if (job->order == ORDER_JOINT) shared = KEEP_ALL;
-    const Rank nucleus = top_p_cut(row, measure_weights(job, max, temperature), top_p, shared, cut);
-    return keep_ties ? cut_with_ties(nucleus) : nucleus;
+    const Rank nucleus =
+        top_p_cut(row, measure_weights(job, max, filters.temperature), filters.top_p,
+                  top_p_weighs_whole_row(&filters) ? KEEP_ALL : searched, cut);
+    return filters.keep_ties ? cut_with_ties(nucleus) : nucleus;
 }
 
 #endif

@@ -31,13 +31,7 @@ SHARED Randomness row_randomness(const Job *job, const Task *task, uint32_t firs
 }
 
 SHARED Randomness draw_randomness(const Job *job, const Task *task) {
-    return row_randomness(job, task, job_has(job, ARG_DRAFT_PROBS) ? DRAW_AGAIN : 0);
-}
-
-SHARED int task_token(const Task *task) { return (int)task->settings[ARG_TOKEN].integer; }
-
-SHARED bool weighs_draft(const Task *task) {
-    return task_strip(task, ARG_DRAFT_PROBS)->given && task_token(task) >= 0;
+    return row_randomness(job, task, job_has(job, ARG_DRAFT_PROBS) ? DRAW_AGAIN : job->first_draw);
 }
 
 SHARED float kept_output(const Output *output, Rank cut, float logit, int id) {
@@ -47,15 +41,14 @@ SHARED float kept_output(const Output *output, Rank cut, float logit, int id) {
 SHARED void write_score(const Row *row, const Task *task, float logprob, uint64_t rank, int kept,
                         float top_padding) {
     if (row_worker(row) == 0) {
-        strip_set_float(task_strip(task, OUT_LOGPROB), 0, logprob);
+        strip_set_float(task_strip(task, OUT_LOGPROB), 0,
+                        task_token(task) == IGNORED_LABEL ? 0.0F : logprob);
         strip_set_integer(task_strip(task, OUT_RANK), 0, (int64_t)rank);
         strip_set_integer(task_strip(task, OUT_COUNT), 0, kept);
     }
     const Strip *top_ids = task_strip(task, OUT_TOP_IDS);
-    for (int64_t i = kept + row_worker(row); i < top_ids->length; i += row_workers(row)) {
-        strip_set_integer(top_ids, (int)i, -1);
-        strip_set_float(task_strip(task, OUT_TOP_LOGPROBS), (int)i, top_padding);
-    }
+    for (int64_t i = kept + row_worker(row); i < top_ids->length; i += row_workers(row))
+        write_top_padding(task, (int)i, top_padding);
 }
 
 SHARED void score_token(Row *row, const Task *task, const Kept *kept) {
@@ -66,7 +59,7 @@ SHARED void score_token(Row *row, const Task *task, const Kept *kept) {
     float logprob = CANONICAL_NAN;
     uint64_t rank = 0;
     if (token >= 0) {
-        const float logit = row_logit(row, token);
+        const float logit = row_token(row, token).logit;
         logprob = kept_output(&output, kept->cut, logit, token);
         rank = row_total(row, measure_count(), rank_of(logit, token), false);
     }
@@ -79,12 +72,12 @@ SHARED void score_token(Row *row, const Task *task, const Kept *kept) {
 SHARED bool accept_draft(Row *row, const Job *job, const Task *task, Kept *kept) {
     const int token = task_token(task);
     const Output output = output_probs(kept->weights, kept->sum);
-    const float p = kept_output(&output, kept->cut, row_logit(row, token), token);
-    const float q = strip_float(task_strip(task, ARG_DRAFT_PROBS), token);
+    const TokenValues values = row_token(row, token);
+    const float p = kept_output(&output, kept->cut, values.logit, token);
     const Randomness random = row_randomness(job, task, DRAW_ACCEPT);
-    if ((double)random_fraction(&random, 0) * 0x1p-64 * q < p) {
+    if ((double)random_fraction(&random, 0) * 0x1p-64 * values.draft_prob < p) {
         if (row_worker(row) == 0)
-            strip_set_integer(task_strip(task, OUT_TOKENS), 0, VERDICT_ACCEPTED);
+            strip_set_integer(task_strip(task, OUT_TOKENS), 0, VERDICT_ACCEPTED + token);
         return true;
     }
     kept->weights.kind = MEASURE_RESIDUAL;
@@ -130,26 +123,32 @@ SHARED Output finish_bad_row(Row *row, const Job *job, const Task *task, float m
         verifies ? verdict_of_bad_row(cause) : task->settings[ARG_INVALID_TOKEN].integer;
     for (int64_t draw = row_worker(row); draw < tokens->length; draw += row_workers(row))
         strip_set_integer(tokens, (int)draw, token);
-    if (tokens->given && !verifies && row_worker(row) == 0)
+    if ((tokens->given || cause == CAUSE_TOO_FINE) && !verifies && row_worker(row) == 0)
         report_bad_row(job, task->index.number, cause);
     if (job->function == FUNCTION_LOGPROBS)
         write_score(row, task, CANONICAL_NAN, 0, 0, CANONICAL_NAN);
-    const bool sink_may_take_all = is_softmax(job) && cause == CAUSE_NOTHING_TO_KEEP;
-    return output_constant(OUTPUT_FILL, sink_may_take_all
-                                            ? softmax_fill(job, max, task->settings[ARG_SINK].real)
-                                            : CANONICAL_NAN);
+    float fill = CANONICAL_NAN;
+    if (cause == CAUSE_NOTHING_TO_KEEP && job->function == FUNCTION_MASK_LOGITS) fill = -INFINITY;
+    if (is_softmax(job)) fill = softmax_fill(job, max, task->settings[ARG_SINK].real);
+    return output_constant(OUTPUT_FILL, fill);
 }
 
 SHARED Cause judge_row(Row *row, const Job *job, const Task *task, float max) {
     if (max == (job->from_logits ? -INFINITY : 0.0F)) return CAUSE_NOTHING_TO_KEEP;
-    if (!(max <= FLT_MAX)) return CAUSE_NOT_FINITE;
+    if (!(max <= FLT_MAX))
+        return bits_of(max) == OUT_OF_RANGE_BITS ? CAUSE_OUT_OF_RANGE : CAUSE_NOT_FINITE;
+    if (rounding_may_matter(job->operands[ARG_LOGITS].dtype, job->from_logits, max)) {
+        const RoundingTest test =
+            rounding_test(job->from_logits, max, task->settings[ARG_TEMPERATURE].real);
+        if (!rounding_is_harmless(row_rounding(row, &test), &test)) return CAUSE_TOO_FINE;
+    }
     return weighs_draft(task) && !row_draft_is_sound(row) ? CAUSE_DRAFT_PROBS : CAUSE_NONE;
 }
 
-// Unless the row's settings and ids are `in_range`, its logits are never read.
+// Unless the row's settings are `in_range`, its logits are never read.
 SHARED void run_row(Row *row, const Job *job, const Task *task, bool in_range) {
-    const float max = in_range ? row_max(row) : 0.0F;
-    const Cause cause = in_range ? judge_row(row, job, task, max) : CAUSE_OUT_OF_RANGE;
+    const float max = in_range ? row_max(row) : float_of(OUT_OF_RANGE_BITS);
+    const Cause cause = judge_row(row, job, task, max);
     const Rank cut = cause == CAUSE_NONE ? kept_cut(row, job, task->settings, max) : KEEP_ALL;
     const Output output = cause == CAUSE_NONE ? finish_good_row(row, job, task, max, cut)
                                               : finish_bad_row(row, job, task, max, cause);

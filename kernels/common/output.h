@@ -40,7 +40,7 @@ SHARED Normaliser normaliser_with_sink(uint64_t total, float max, float temperat
     if (gap <= 0.0F) {
         normaliser.total += fixed_point(exp_of(gap));
     } else {
-        normaliser.total = UNIT_WEIGHT + (uint64_t)((float)total * exp_of(-gap));
+        normaliser.total = UNIT_WEIGHT + (uint64_t)fminf((float)total * exp_of(-gap), 0x1p63F);
         normaliser.lead = gap;
     }
     return normaliser;
@@ -61,7 +61,10 @@ SHARED Output output_probs(Measure measure, Normaliser normaliser) {
 }
 
 SHARED Output output_logprobs(Measure measure, Normaliser normaliser, float temperature) {
-    const Logarithm log = logarithm_of(normaliser.total, -FRACTION_BITS);
+    // The first token alone weighs a unit, and none more, unless the row changed during the call.
+    const bool is_possible = normaliser.total - UNIT_WEIGHT <= UNIT_WEIGHT << 24;
+    const Logarithm log =
+        logarithm_of(is_possible ? normaliser.total : UNIT_WEIGHT, -FRACTION_BITS);
     const Output output = {OUTPUT_LOGPROBS, -INFINITY, measure,
                            1.0F / prescaled_temperature(temperature, measure.prescale),
                            fmaf((float)log.twos, (float)LN_2, log.rest) + normaliser.lead};

@@ -67,6 +67,17 @@ SHARED int highest_bit(uint64_t value) {
 #endif
 }
 
+// A caller may change its memory during a call. Without this, a compiler would be free to load an
+// index again after it was checked.
+SHARED int64_t read_once(int64_t loaded) {
+#ifdef __CUDACC__
+    asm("" : "+l"(loaded));
+#else
+    __asm__("" : "+r"(loaded));
+#endif
+    return loaded;
+}
+
 // For an exponent from -126 to 127.
 SHARED float power_of_two(int exponent) { return float_of((uint32_t)(exponent + 127) << 23); }
 

@@ -1,16 +1,26 @@
 // What a back end provides for one row, once it has defined `Row`. Every primitive sees the row
 // after its edits. On the GPU all threads of a cluster make each call, and all get its result.
+//
+// The caller may change the row between two reads of it. Results are then unspecified, but every
+// loop still ends, and every id that is written is in range.
 #ifndef SAMPLER_COMMON_PRIMITIVES_H
 #define SAMPLER_COMMON_PRIMITIVES_H
 
 #include "output.h"
 #include "philox.h"
 #include "rank.h"
+#include "rounding.h"
 #include "task.h"
 
-// Reduce. The largest logit; NaN or +inf if the row holds either, or a negative weight. Comes
-// before all the others.
+// The NaN that stands for a setting or id out of range. Its key is the largest of all.
+#define OUT_OF_RANGE_BITS 0x7FFFFFFFU
+
+// Reduce. The largest logit; NaN or +inf if the row holds either, or a negative weight; the NaN
+// above if an edit names an id out of range. Comes before all the others.
 SHARED float row_max(Row *row);
+
+// Reduce. Over the row as the caller gave it, with no edits.
+SHARED RoundingErrors row_rounding(Row *row, const RoundingTest *test);
 
 // Reduce. The measure of the tokens that the cut keeps. `is_kept_set` says that row_draw and
 // row_write may follow for this measure and cut.
@@ -44,7 +54,12 @@ SHARED void row_write(Row *row, const Output *output, Rank cut);
 // Write. Lists the first `count` tokens of the ranking, which the row is known to have.
 SHARED void row_write_top(Row *row, const Output *output, int count);
 
-SHARED float row_logit(Row *row, int id);
+typedef struct {
+    float logit;
+    float draft_prob; // where the task weighs a draft
+} TokenValues;
+
+SHARED TokenValues row_token(Row *row, int id);
 
 // The threads that share the writing of small results, and this one's place among them.
 SHARED int row_workers(const Row *row);
@@ -52,6 +67,17 @@ SHARED int row_worker(const Row *row);
 
 // Lowers the job's record of its first bad row.
 SHARED void record_bad_row(uint64_t *first_bad_row, uint64_t record);
+
+// Only a row that changed can give an id out of range.
+SHARED void write_token(const Task *task, int draw, int id) {
+    const bool in_range = (uint32_t)id < (uint32_t)task_strip(task, ARG_LOGITS)->length;
+    strip_set_integer(task_strip(task, OUT_TOKENS), draw, in_range ? id : 0);
+}
+
+SHARED void write_top_padding(const Task *task, int place, float logprob) {
+    strip_set_integer(task_strip(task, OUT_TOP_IDS), place, -1);
+    strip_set_float(task_strip(task, OUT_TOP_LOGPROBS), place, logprob);
+}
 
 SHARED void write_top_token(const Task *task, const Output *output, int place, Rank rank) {
     strip_set_integer(task_strip(task, OUT_TOP_IDS), place, rank_id(rank));

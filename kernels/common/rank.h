@@ -27,6 +27,8 @@ SHARED float value_of_key(uint32_t key) {
     return float_of(key ^ (~(uint32_t)((int32_t)key >> 31) | 0x80000000U));
 }
 
+SHARED uint32_t larger_key(uint32_t a, uint32_t b) { return a > b ? a : b; }
+
 SHARED float next_above(float value) { return value_of_key(key_of(value) + 1); }
 
 SHARED Rank rank_of(float value, int id) {

@@ -33,8 +33,18 @@ SHARED const Strip *task_strip(const Task *task, OperandId id) {
     return &task->strips[id - FIRST_VECTOR_ARG];
 }
 
+SHARED int task_token(const Task *task) { return (int)task->settings[ARG_TOKEN].integer; }
+
+SHARED bool weighs_draft(const Task *task) {
+    return task_strip(task, ARG_DRAFT_PROBS)->given && task_token(task) >= 0;
+}
+
 SHARED_WITH_HOST bool job_has(const Job *job, int id) {
     return job->operands[id].place != PLACE_NONE;
+}
+
+SHARED_WITH_HOST bool differs_by_row(const Job *job, int id) {
+    return job->operands[id].place > PLACE_SCALAR;
 }
 
 SHARED_WITH_HOST int job_row_length(const Job *job) { return job->operands[ARG_LOGITS].length; }
@@ -78,19 +88,40 @@ SHARED Number read_number(const Job *job, int id, const RowIndex *index) {
             number.real = read_double(address, operand->dtype);
         else
             number.integer = read_integer(address, operand->dtype);
+        number.integer = read_once(number.integer);
     } else if (id == ARG_HISTORY_LENGTH && operand->place == PLACE_NONE) {
         number.integer = job->operands[ARG_HISTORY].length;
     } else if (id == ARG_TOKEN && job->function == FUNCTION_VERIFY_DRAFT) {
         const Strip draft = read_strip(job, ARG_DRAFT_TOKENS, index);
-        if (index->at[1] < draft.length) number.integer = strip_integer(&draft, (int)index->at[1]);
+        if (index->at[1] < draft.length)
+            number.integer = read_once(strip_integer(&draft, (int)index->at[1]));
     }
     return number;
 }
 
-SHARED bool id_in_range(int64_t id, int row_length) { return id >= -1 && id < row_length; }
+// Lists of ids are padded with -1. A history may also hold placeholders, such as those of images.
+SHARED bool id_in_range(int source, int64_t id, int row_length) {
+    return id < row_length && (id >= -1 || source == ARG_HISTORY);
+}
+
+SHARED_WITH_HOST bool is_penalty(int id) {
+    return id >= ARG_REPETITION_PENALTY && id <= ARG_PRESENCE_PENALTY;
+}
+
+SHARED_WITH_HOST bool penalty_is_on(int id, float value) {
+    return value != (id == ARG_REPETITION_PENALTY ? 1.0F : 0.0F);
+}
+
+SHARED_WITH_HOST bool job_may_penalise(const Job *job) {
+    bool any = false;
+    for (int id = ARG_REPETITION_PENALTY; is_penalty(id); id++)
+        any |= differs_by_row(job, id) || penalty_is_on(id, (float)job->operands[id].scalar.real);
+    return any;
+}
 
 SHARED bool number_in_range(const Job *job, int id, Number number) {
     const float real = id < FIRST_INTEGER_ARG ? (float)number.real : 0.0F;
+    if (is_penalty(id) && !job_has(job, ARG_HISTORY)) return !penalty_is_on(id, real);
     switch (id) {
     case ARG_TEMPERATURE:
         return job->from_logits ? real >= 0.0F && real <= FLT_MAX : real == 0.0F || real == 1.0F;
@@ -107,7 +138,9 @@ SHARED bool number_in_range(const Job *job, int id, Number number) {
     case ARG_INVALID_TOKEN:
         return job->operands[OUT_TOKENS].dtype != DTYPE_INT32 ||
                number.integer == (int32_t)number.integer;
-    case ARG_TOKEN: return id_in_range(number.integer, job_row_length(job));
+    case ARG_TOKEN:
+        return id_in_range(id, number.integer, job_row_length(job)) ||
+               (number.integer == IGNORED_LABEL && job->function == FUNCTION_LOGPROBS);
     case ARG_INDICES:
         return !job_has(job, id) || (number.integer >= 0 && number.integer < job->logit_rows);
     case ARG_SLOTS:
@@ -117,7 +150,7 @@ SHARED bool number_in_range(const Job *job, int id, Number number) {
 }
 
 // For a number in range.
-SHARED Setting setting_of(int id, Number number) {
+SHARED_WITH_HOST Setting setting_of(int id, Number number) {
     Setting setting;
     setting.integer = number.integer;
     if (id == ARG_UNIFORM) {
@@ -178,13 +211,11 @@ SHARED bool fill_task(Task *task, const Job *job, int id, const RowIndex *index,
         task->strips[id - FIRST_VECTOR_ARG] = read_strip(job, id, index);
         return mapped;
     }
+    // What a bad row gets in place of an invalid_token that does not fit.
+    task->settings[id].integer = -1;
     if (!mapped && job->operands[id].by_slot) return false;
     const Number number = read_number(job, id, index);
-    if (!number_in_range(job, id, number)) {
-        task->settings[id].integer =
-            -1; // what a bad row gets in place of an invalid_token that does not fit
-        return false;
-    }
+    if (!number_in_range(job, id, number)) return false;
     task->settings[id] = setting_of(id, number);
     return mapped;
 }

@@ -6,9 +6,9 @@
 #include "bad_row.h"
 #include "primitives.h"
 
-// Any other verdict is a drawn token.
-#define VERDICT_ACCEPTED (-1)
-SHARED int64_t verdict_of_bad_row(Cause cause) { return VERDICT_ACCEPTED - (int64_t)cause; }
+// A verdict is a drawn token, a draft's token with this bit set, or a bad row's cause negated.
+#define VERDICT_ACCEPTED MAX_ROW_LENGTH
+SHARED int64_t verdict_of_bad_row(Cause cause) { return -(int64_t)cause; }
 
 SHARED void report_bad_row(const Job *job, int64_t row, Cause cause) {
     if (job->first_bad_row) record_bad_row(job->first_bad_row, bad_row_record(row, cause));
@@ -19,15 +19,15 @@ SHARED void report_bad_row(const Job *job, int64_t row, Cause cause) {
 SHARED bool settle_position(const Job *job, RowIndex index) {
     Strip tokens = read_strip(job, OUT_TOKENS, &index);
     const int64_t verdict = strip_integer(&tokens, 0);
-    const int64_t draft = read_number(job, ARG_TOKEN, &index).integer;
-    if (verdict == VERDICT_ACCEPTED) {
-        strip_set_integer(&tokens, 0, draft);
+    if (verdict >= VERDICT_ACCEPTED) {
+        strip_set_integer(&tokens, 0, verdict - VERDICT_ACCEPTED);
         return true;
     }
     if (verdict < 0) {
         strip_set_integer(&tokens, 0, read_number(job, ARG_INVALID_TOKEN, &index).integer);
-        report_bad_row(job, index.number, (Cause)(VERDICT_ACCEPTED - verdict));
-    } else if (verdict == draft && !job_has(job, ARG_DRAFT_PROBS)) {
+        report_bad_row(job, index.number, (Cause)-verdict);
+    } else if (!job_has(job, ARG_DRAFT_PROBS) &&
+               verdict == read_number(job, ARG_TOKEN, &index).integer) {
         return true;
     }
 

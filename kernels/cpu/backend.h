@@ -12,5 +12,7 @@ RunRows sampler_run_scalar, sampler_run_avx2, sampler_run_avx512, sampler_run_ne
 // This thread's working memory: 64-byte aligned, holding anything, and kept for its next call.
 // NULL if there is not enough.
 char *sampler_thread_scratch(size_t bytes);
+// Gives that memory back if it is large. For a thread that has done its share of a job.
+void sampler_trim_thread_scratch(void);
 
 #endif

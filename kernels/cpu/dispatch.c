@@ -117,15 +117,16 @@ static void take_shares(void *argument) {
         const int64_t part = (deal->end - deal->next) / deal->parts;
         const int64_t share = part > deal->least_share ? part : deal->least_share;
         const int64_t begin = atomic_fetch_add(&deal->next, share);
-        if (begin >= deal->end) return;
+        if (begin >= deal->end) break;
         const int64_t end = begin + share < deal->end ? begin + share : deal->end;
         if (!run_in_default_mode(deal->job, begin, end)) deal->out_of_memory = true;
     }
+    sampler_trim_thread_scratch();
 }
 
 static bool run_on_threads(const Job *job, int64_t begin, int64_t end) {
     const int64_t rows = end - begin;
-    int64_t row_work = WORK_PER_ROW + job->operands[ARG_LOGITS].length +
+    int64_t row_work = (int64_t)WORK_PER_ROW + sampler_elements_per_row(job) +
                        (int64_t)WORK_PER_DRAW * job->operands[OUT_TOKENS].length;
     if (job->function == FUNCTION_VERIFY_DRAFT) row_work *= job->shape[1];
     int64_t threads = rows < 2 ? 1 : rows / (WORK_PER_THREAD / row_work + 1);
@@ -143,6 +144,7 @@ Status sampler_cpu_run(const Job *job, int64_t begin, int64_t end, BadRow *first
     memcpy(&recording, job, offsetof(Job, inline_bytes));
     recording.first_bad_row = &record;
     const bool had_memory = run_on_threads(&recording, begin, end);
+    sampler_trim_thread_scratch();
     *first_bad = bad_row_of(record);
     return had_memory ? STATUS_OK : STATUS_NO_MEMORY;
 }

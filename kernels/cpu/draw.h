@@ -101,14 +101,15 @@ static void draw_many(const Walk *walk, const Measure *measure, uint64_t total, 
 SHARED void row_draw(Row *row, Measure measure, Rank cut, uint64_t total,
                      const Randomness *random) {
     const Strip *tokens = task_strip(row->task, OUT_TOKENS);
-    const Walk walk = walk_to_weigh(row, &measure, cut);
-    if (tokens->length > 8 + walk.length / TOKENS_PER_LONE_DRAW) {
+    const Walk walk = walk_to_weigh(row, cut);
+    // A total of 0 is only found where the row changed meanwhile.
+    if (tokens->length > 8 + walk.length / TOKENS_PER_LONE_DRAW && total > 0) {
         draw_many(&walk, &measure, total, *random, *tokens);
         return;
     }
     for (int draw = 0; draw < tokens->length; draw++) {
         const uint64_t target = draw_target(random_fraction(random, (uint32_t)draw), total);
-        strip_set_integer(tokens, draw, draw_one(&walk, &measure, target, 0));
+        write_token(row->task, draw, draw_one(&walk, &measure, target, 0));
     }
 }
 

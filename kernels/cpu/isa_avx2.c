@@ -58,6 +58,10 @@ SHARED Flags flags_of_bits(uint32_t bits) {
     const Words lane_bits = {1, 2, 4, 8, 16, 32, 64, 128};
     return (Flags)((lane_bits & bits) == lane_bits);
 }
+SHARED uint32_t bits_of_booleans(const void *bytes) {
+    return ~(uint32_t)_mm256_movemask_epi8(
+        _mm256_cmpeq_epi8(_mm256_loadu_si256(bytes), _mm256_setzero_si256()));
+}
 SHARED Floats choose_by_bits(uint32_t bits, int first, Floats yes, Floats no) {
     const Words to_sign = {31, 30, 29, 28, 27, 26, 25, 24};
     return _mm256_blendv_ps(no, yes, as_floats(bits << (to_sign - (uint32_t)first)));

@@ -47,6 +47,10 @@ SHARED Flags neither_nan(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _
 SHARED Flags both(Flags a, Flags b) { return a & b; }
 SHARED uint32_t bits_of_flags(Flags flags) { return flags; }
 SHARED Flags flags_of_bits(uint32_t bits) { return (Flags)bits; }
+SHARED uint32_t bits_of_booleans(const void *bytes) {
+    const __m256i booleans = _mm256_loadu_si256(bytes);
+    return _mm256_test_epi8_mask(booleans, booleans);
+}
 // A test of broadcast memory is quicker than a move to a mask register.
 SHARED Floats choose_by_bits(uint32_t bits, int first, Floats yes, Floats no) {
     const Words lanes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

@@ -55,6 +55,14 @@ SHARED Flags neither_nan(Floats a, Floats b) {
 SHARED Flags both(Flags a, Flags b) { return a & b; }
 SHARED uint32_t bits_of_flags(Flags flags) { return vaddvq_u32(flags & lane_bits); }
 SHARED Flags flags_of_bits(uint32_t bits) { return vtstq_u32(vdupq_n_u32(bits), lane_bits); }
+SHARED uint32_t bits_of_booleans(const void *bytes) {
+    const uint8x16_t byte_bits = {1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128};
+    const uint8x16_t low = vld1q_u8(bytes);
+    const uint8x16_t high = vld1q_u8((const uint8_t *)bytes + 16);
+    uint8x16_t sums = vpaddq_u8(vtstq_u8(low, low) & byte_bits, vtstq_u8(high, high) & byte_bits);
+    sums = vpaddq_u8(sums, sums);
+    return vgetq_lane_u32(vreinterpretq_u32_u8(vpaddq_u8(sums, sums)), 0);
+}
 SHARED Floats choose_by_bits(uint32_t bits, int first, Floats yes, Floats no) {
     return choose(vtstq_u32(vdupq_n_u32(bits), lane_bits << first), yes, no);
 }

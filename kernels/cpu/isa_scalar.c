@@ -28,6 +28,13 @@ SHARED Flags both(Flags a, Flags b) { return a && b; }
 // Lane 0 is the lowest bit. Bits past the last lane are ignored.
 SHARED uint32_t bits_of_flags(Flags flags) { return flags; }
 SHARED Flags flags_of_bits(uint32_t bits) { return bits & 1; }
+// A bit for each of 32 bytes, set unless the byte is 0.
+SHARED uint32_t bits_of_booleans(const char *bytes) {
+    uint32_t bits = 0;
+    for (int i = 0; i < 32; i += 4)
+        bits |= bits_of_four_booleans(*(const Loose32 *)(bytes + i)) << i;
+    return bits;
+}
 // Lane 0 goes by bit number `first`, which is under 16.
 SHARED Floats choose_by_bits(uint32_t bits, int first, Floats yes, Floats no) {
     return choose(bits >> first & 1, yes, no);

@@ -2,7 +2,20 @@
 #ifndef SAMPLER_CPU_LOAD_H
 #define SAMPLER_CPU_LOAD_H
 
-#include "patches.h"
+#include "allowed_ids.h"
+
+static void pack_booleans(Strip mask, int words, Loose32 *bits) {
+    int word = 0;
+    if (mask.step == 1)
+        for (; word < mask.length / 32; word++)
+            bits[word] = bits_of_booleans(mask.data + (ptrdiff_t)word * 32);
+    for (; word < words; word++) {
+        char booleans[32] = {0};
+        for (int i = 0; i < smaller(32, mask.length - word * 32); i++)
+            booleans[i] = *strip_address(&mask, word * 32 + i);
+        bits[word] = bits_of_booleans(booleans);
+    }
+}
 
 static void copy_mask(Row *row) {
     const Strip *mask = task_strip(row->task, ARG_ALLOWED);
@@ -12,33 +25,55 @@ static void copy_mask(Row *row) {
         memset(visible, 0xFF, (size_t)words * sizeof *visible);
         return;
     }
+    if (mask->dtype == DTYPE_BOOL) {
+        pack_booleans(*mask, words, visible);
+        return;
+    }
     const int copied = mask->step == sizeof *visible ? smaller(mask->length, words) : 0;
     if (copied > 0) memcpy(visible, mask->data, (size_t)copied * sizeof *visible);
     for (int word = copied; word < words; word++) visible[word] = allowed_word(mask, word);
 }
 
-// Returns false if an id is out of range.
-SHARED bool open_row(Row *row) {
-    const Task *task = row->task;
-    row->logits = *task_strip(task, ARG_LOGITS);
+// For allowed_ids so many that a mask is quicker than a list. Returns false for one out of range.
+static bool hide_unlisted(const Row *row) {
+    const int words = row->blocks * BLOCK_WORDS;
+    uint64_t *listed = row->patches.touched;
+    uint64_t *restrict visible = row->visible;
+    memset(listed, 0, (size_t)words * sizeof *listed);
+    if (!mark(row, ARG_ALLOWED_IDS, task_strip(row->task, ARG_ALLOWED_IDS)->length)) return false;
+    for (int word = 0; word < words; word++) visible[word] &= listed[word];
+    return true;
+}
+
+SHARED void reset_row(Row *row) {
+    row->logits = *task_strip(row->task, ARG_LOGITS);
     row->list.floor = NOTHING_LISTED;
     row->patches.count = 0;
     row->stored_weights = NULL;
-    if (!is_packed_floats(&row->logits)) {
+    row->has_dense_bias = has_dense_bias(row->task);
+}
+
+// Readies the loader. Returns false if an id is out of range.
+SHARED bool open_row(Row *row) {
+    const Task *task = row->task;
+    // Elements with gaps between them are slow to read, so that is done once.
+    if (row->logits.step != element_bytes(row->logits.dtype)) {
         row->upcoming_bytes = 0;
         read_span(&row->logits, 0, row->length, -INFINITY, row->packed);
         row->logits =
             (Strip){(char *)row->packed, sizeof(float), row->length, DTYPE_FLOAT32, true, false};
     }
+    row->is_buffered = row->has_dense_bias || !is_packed_floats(&row->logits);
     const bool sparse = has_sparse_edits(task);
-    row->has_dense_bias = has_dense_bias(task);
-    row->hides_tokens = sparse || task_strip(task, ARG_ALLOWED)->given;
+    const bool has_ids = task_strip(task, ARG_ALLOWED_IDS)->given;
+    row->hides_tokens = sparse || has_ids || task_strip(task, ARG_ALLOWED)->given;
     if (row->hides_tokens) copy_mask(row);
-    return !sparse || find_patches(row);
+    if (has_ids && !hide_unlisted(row)) return false;
+    return !sparse || (enter_edited(row) && record_edits(row));
 }
 
 // The row as it lies in memory, for the passes that read every block. Patched tokens are at -inf,
-// and a dense bias is missing.
+// and it must not be buffered.
 SHARED Source row_source(int dtype, const Row *row, bool hides_tokens, ptrdiff_t first) {
     return (Source){row->logits.data + first * element_bytes(dtype), dtype, hides_tokens,
                     (const uint8_t *)row->visible + (first >> 3), (int)(first & 7)};
@@ -87,7 +122,8 @@ SHARED void apply_patches(Patches patches, int first, int count, float *buffer) 
         buffer[(uint32_t)(patches.ids[entry] - first) % BLOCK] = patches.logits[entry];
 }
 
-SHARED bool is_edited(const Row *row) { return row->hides_tokens || row->has_dense_bias; }
+// Whether the row differs from the floats that lie in memory.
+SHARED bool is_edited(const Row *row) { return row->hides_tokens || row->is_buffered; }
 
 // At most a block, from a multiple of WORD_BITS and up to another or to the row's end. Padded with
 // -inf to a whole vector. An edited span is always in the buffer.
@@ -98,11 +134,18 @@ SHARED Span load_span(const Row *row, int first, int count, float *buffer) {
     return span;
 }
 
-SHARED float row_logit(Row *row, int id) {
+SHARED float edited_logit(const Row *row, int id) {
+    if (row->is_all_listed) return listed_logit(&row->list, id);
     _Alignas(64) float buffer[BLOCK];
     const int first = id & -WORD_BITS;
     const Span span = load_span(row, first, smaller(WORD_BITS, row->length - first), buffer);
     return span_value(span, id - first);
+}
+
+SHARED TokenValues row_token(Row *row, int id) {
+    const Strip *draft = task_strip(row->task, ARG_DRAFT_PROBS);
+    return (TokenValues){edited_logit(row, id),
+                         weighs_draft(row->task) ? strip_float(draft, id) : 0.0F};
 }
 
 #endif

@@ -41,6 +41,22 @@ SHARED void scan_inner_blocks(int dtype, bool hides_tokens, Row *row, int end, E
     }
 }
 
+// For whole blocks of another dtype. Converting many at a time, within the first cache, is twice as
+// quick as one by one.
+SHARED void scan_converted_blocks(bool hides_tokens, Row *row, int end, Extremes *extremes) {
+    for (int first = 1; first < end; first += BUFFER_BLOCKS) {
+        const int count = smaller(BUFFER_BLOCKS, end - first);
+        read_span(&row->logits, first * BLOCK, count * BLOCK, 0.0F, row->buffer);
+        for (ptrdiff_t i = 0; i < count; i++) {
+            const Source source = {(Span)(row->buffer + i * BLOCK), DTYPE_FLOAT32, hides_tokens,
+                                   (const uint8_t *)(row->visible + (first + i) * BLOCK_WORDS), 0};
+            const Floats maxima = lane_maxima(source, BLOCK, splat(-INFINITY), &extremes->findings);
+            store(row->tile_maxima + (first + i) * LANES, maxima);
+            extremes->max = maximum(extremes->max, maxima);
+        }
+    }
+}
+
 SHARED void scan_block(Row *row, int block, Extremes *extremes) {
     _Alignas(64) float buffer[BLOCK];
     const int count = block_length(row->length, block);
@@ -86,11 +102,23 @@ static bool are_weights(const Strip *strip, int begin, int end) {
     return bits_of_flags(sound) == ALL_FLAGS && max_of_lanes(max) <= FLT_MAX;
 }
 
+SHARED void scan_inner_logits(Row *row, int end, Extremes *extremes) {
+    if (!row->is_buffered)
+        WITH_ROW_LAYOUT(row, scan_inner_blocks(dtype, hides_tokens, row, end, extremes));
+    else if (row->hides_tokens)
+        scan_converted_blocks(true, row, end, extremes);
+    else
+        scan_converted_blocks(false, row, end, extremes);
+}
+
 // Returns false for NaN or a negative weight. Its findings are its own: the last block's padding of
 // -inf has a sign, and scans whose signs go unread compile to no work for them.
 SHARED bool scan_inner_weights(Row *row, int end, Extremes *extremes) {
     Extremes inner = {extremes->max, no_findings()};
-    WITH_FLOAT_DTYPE(row->logits.dtype, scan_inner_blocks(dtype, false, row, end, &inner));
+    if (row->is_buffered)
+        scan_converted_blocks(false, row, end, &inner);
+    else
+        WITH_FLOAT_DTYPE(row->logits.dtype, scan_inner_blocks(dtype, false, row, end, &inner));
     extremes->max = inner.max;
     // A sign may be that of -0.0.
     const bool has_signs = sum_of_lanes(inner.findings.signs >> 31) > 0;
@@ -99,13 +127,14 @@ SHARED bool scan_inner_weights(Row *row, int end, Extremes *extremes) {
 }
 
 static float find_max(Row *row) {
+    if (!open_row(row)) return float_of(OUT_OF_RANGE_BITS);
     Extremes extremes = {splat(-INFINITY), no_findings()};
     const int inner_end = row->has_dense_bias ? 1 : larger(1, (row->length - LANES) / BLOCK);
     bool sound = row->from_logits || (are_weights(&row->logits, 0, block_length(row->length, 0)) &&
                                       are_weights(&row->logits, inner_end * BLOCK, row->length));
     scan_block(row, 0, &extremes);
     if (inner_end > 1 && row->from_logits)
-        WITH_ROW_LAYOUT(row, scan_inner_blocks(dtype, hides_tokens, row, inner_end, &extremes));
+        scan_inner_logits(row, inner_end, &extremes);
     else if (inner_end > 1)
         sound &= scan_inner_weights(row, inner_end, &extremes);
     for (int block = inner_end; block < row->blocks; block++) scan_block(row, block, &extremes);
@@ -114,7 +143,14 @@ static float find_max(Row *row) {
     return sound ? max_of_lanes(extremes.max) : CANONICAL_NAN;
 }
 
-SHARED float row_max(Row *row) { return row->max = find_max(row); }
+SHARED float row_max(Row *row) {
+    reset_row(row);
+    return row->max = row->is_all_listed ? list_allowed(row) : find_max(row);
+}
+
+SHARED RoundingErrors row_rounding(Row *row, const RoundingTest *test) {
+    return find_rounding_errors(*task_strip(row->task, ARG_LOGITS), *test);
+}
 
 SHARED bool row_draft_is_sound(Row *row) {
     const Strip *draft = task_strip(row->task, ARG_DRAFT_PROBS);

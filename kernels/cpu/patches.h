@@ -9,23 +9,29 @@
 
 enum { SPARE_ENTRIES = 16 };
 
-typedef enum { MARK, RECORD_BIAS, RECORD_PROMPT, RECORD_GENERATED } Visit;
+typedef enum { MARK, RECORD_BIAS, RECORD_PROMPT, RECORD_GENERATED, RECORD_DRAFTED } Visit;
 
 // Until the logits are worked out, the work arrays hold each entry's bias, and its count as
 // `penalised` takes it.
 SHARED float *patch_biases(const Row *row) { return row->work[0]; }
 SHARED Loose32 *patch_counts(const Row *row) { return (Loose32 *)row->work[1]; }
 
+SHARED bool is_written(const Patches *patches, uint64_t word) {
+    return patches->written[word / WORD_BITS] >> (word % WORD_BITS) & 1;
+}
+
 // Returns false for an id out of range, which the caller may have written since it was checked.
-SHARED bool visit_each(Visit visit, int dtype, const Row *row, Strip ids, int begin, int end) {
+SHARED bool visit_each(Visit visit, int dtype, const Row *row, OperandId source, Strip ids,
+                       int begin, int end) {
     const Patches patches = row->patches;
     const uint64_t length = (uint64_t)row->length;
+    const bool is_all_listed = row->is_all_listed;
     float *biases = patch_biases(row);
     Loose32 *counts = patch_counts(row);
     for (int i = begin; i < end; i++) {
-        const uint64_t id = (uint64_t)read_integer(strip_address(&ids, i), dtype);
+        const uint64_t id = (uint64_t)read_once(read_integer(strip_address(&ids, i), dtype));
         if (__builtin_expect(id >= length, false)) {
-            if (id != UINT64_MAX) return false;
+            if (!id_in_range(source, (int64_t)id, row->length)) return false;
             continue;
         }
         if (visit == MARK) {
@@ -33,6 +39,7 @@ SHARED bool visit_each(Visit visit, int dtype, const Row *row, Strip ids, int be
             ((uint8_t *)patches.touched)[id / 8] |= (uint8_t)(1 << (id % 8));
             continue;
         }
+        if (is_all_listed && !is_written(&patches, id / WORD_BITS)) continue;
         const int64_t up_to_here = (int64_t)(patches.touched[id / WORD_BITS] << (~id % WORD_BITS));
         const int own =
             patches.first_entries[id / WORD_BITS] + __builtin_popcountll((uint64_t)up_to_here) - 1;
@@ -40,41 +47,59 @@ SHARED bool visit_each(Visit visit, int dtype, const Row *row, Strip ids, int be
         const int spare = patches.count + (i & (SPARE_ENTRIES - 1));
         const uint32_t entry = (uint32_t)(spare + ((own - spare) & (int)(up_to_here >> 63)));
         patches.ids[entry] = (int32_t)id;
+        const uint32_t times = visit == RECORD_DRAFTED ? row->drafts.counts[i] : 1;
         if (visit == RECORD_BIAS)
             biases[entry] = strip_float(task_strip(row->task, ARG_BIAS), i);
         else
             counts[entry] =
-                visit == RECORD_PROMPT ? 0 : (uint32_t)larger((int32_t)counts[entry], 0) + 1;
+                visit == RECORD_PROMPT ? 0 : (uint32_t)larger((int32_t)counts[entry], 0) + times;
     }
     return true;
 }
 
 SHARED bool visit_ids(Visit visit, const Row *row, OperandId source, int begin, int end) {
     const Strip ids = *task_strip(row->task, source);
-    if (ids.dtype == DTYPE_INT64) return visit_each(visit, DTYPE_INT64, row, ids, begin, end);
-    if (ids.dtype == DTYPE_INT32) return visit_each(visit, DTYPE_INT32, row, ids, begin, end);
-    return visit_each(visit, ids.dtype, row, ids, begin, end);
+    if (ids.dtype == DTYPE_INT64)
+        return visit_each(visit, DTYPE_INT64, row, source, ids, begin, end);
+    if (ids.dtype == DTYPE_INT32)
+        return visit_each(visit, DTYPE_INT32, row, source, ids, begin, end);
+    return visit_each(visit, ids.dtype, row, source, ids, begin, end);
+}
+
+SHARED void visit_drafts(Visit visit, const Row *row) {
+    const int count = earlier_drafts(row->task) > 0 ? row->drafts.count : 0;
+    const Strip ids = {(char *)row->drafts.ids, sizeof(int32_t), count, DTYPE_INT32, true, false};
+    visit_each(visit, DTYPE_INT32, row, ARG_DRAFT_TOKENS, ids, 0, count);
+}
+
+// Counting as a request goes spares each position a visit to all those before it.
+SHARED void count_draft(Drafts *drafts, int id) {
+    const uint32_t place = drafts->places[id];
+    if (place < (uint32_t)drafts->count && drafts->ids[place] == id) {
+        drafts->counts[place]++;
+        return;
+    }
+    drafts->places[id] = (uint32_t)drafts->count;
+    drafts->ids[drafts->count] = id;
+    drafts->counts[drafts->count++] = 1;
 }
 
 static bool mark(const Row *row, OperandId source, int count) {
     return visit_ids(MARK, row, source, 0, count);
 }
 
-static void record_generated(const Row *row, OperandId source, int begin, int end) {
-    visit_ids(RECORD_GENERATED, row, source, begin, end);
-}
-
-// Takes the touched tokens out of the visible ones. Returns false for an id out of range.
-static bool find_patches(Row *row) {
+// Gives an entry to each token that an edit names, and takes it out of the visible ones. Returns
+// false for an id out of range.
+static bool enter_edited(Row *row) {
     const Task *task = row->task;
     Patches *patches = &row->patches;
     const int words = row->blocks * BLOCK_WORDS;
-    const int biased = task_strip(task, ARG_BIAS_IDS)->length;
     uint64_t *restrict touched = patches->touched;
     memset(touched, 0, (size_t)words * sizeof *touched);
-    if (!mark(row, ARG_BIAS_IDS, biased) || !mark(row, ARG_HISTORY, history_length(task)) ||
-        !mark(row, ARG_DRAFT_TOKENS, earlier_drafts(task)))
+    if (!mark(row, ARG_BIAS_IDS, task_strip(task, ARG_BIAS_IDS)->length) ||
+        !mark(row, ARG_HISTORY, history_length(task)))
         return false;
+    visit_drafts(MARK, row);
 
     uint64_t *restrict visible = row->visible;
     for (int word = 0; word < words; word++) {
@@ -89,17 +114,25 @@ static bool find_patches(Row *row) {
         count += __builtin_popcountll(touched[word]);
     }
     patches->count = first_entries[words] = count;
+    // An entry gets its id with its edits, unless the caller changes the ids meanwhile.
+    memset(patches->ids, 0, (size_t)count * sizeof *patches->ids);
+    return true;
+}
 
-    for (int i = 0; i < count + SPARE_ENTRIES; i += LANES) {
+// Returns false for an id out of range.
+static bool record_edits(const Row *row) {
+    const Task *task = row->task;
+    for (int i = 0; i < row->patches.count + SPARE_ENTRIES; i += LANES) {
         store(patch_biases(row) + i, splat(-0.0F)); // adding this changes nothing, not even -0.0
         store(patch_counts(row) + i, splat(float_of(UINT32_MAX)));
-        store(patches->ids + i, splat(0.0F));
     }
-    visit_ids(RECORD_BIAS, row, ARG_BIAS_IDS, 0, biased);
-    visit_ids(RECORD_PROMPT, row, ARG_HISTORY, 0, prompt_length(task));
-    record_generated(row, ARG_HISTORY, prompt_length(task), history_length(task));
-    record_generated(row, ARG_DRAFT_TOKENS, 0, earlier_drafts(task));
-    return true;
+    if (!has_sparse_edits(task)) return true;
+    const bool in_range =
+        visit_ids(RECORD_BIAS, row, ARG_BIAS_IDS, 0, task_strip(task, ARG_BIAS_IDS)->length) &&
+        visit_ids(RECORD_PROMPT, row, ARG_HISTORY, 0, prompt_length(task)) &&
+        visit_ids(RECORD_GENERATED, row, ARG_HISTORY, prompt_length(task), history_length(task));
+    visit_drafts(RECORD_DRAFTED, row);
+    return in_range;
 }
 
 SHARED void fetch_patched(int dtype, Patches patches, const char *row_logits) {
@@ -115,7 +148,11 @@ static void work_out_patches(const Row *row) {
     const Task task = *row->task; // stores cannot alias a copy
     const float *biases = patch_biases(row);
     const Loose32 *counts = patch_counts(row);
-    WITH_FLOAT_DTYPE(row->logits.dtype, fetch_patched(dtype, patches, row->logits.data));
+    if (is_packed_floats(&row->logits))
+        WITH_FLOAT_DTYPE(row->logits.dtype, fetch_patched(dtype, patches, row->logits.data));
+    else
+        for (int i = 0; i < patches.count; i++)
+            patches.logits[i] = strip_float(&row->logits, patches.ids[i]);
     store(patches.logits + patches.count, splat(0.0F));
     for (int i = 0; i < patches.count && row->has_dense_bias; i++)
         patches.logits[i] += strip_float(task_strip(&task, ARG_BIAS), patches.ids[i]);

@@ -8,7 +8,10 @@ enum {
     // So few values are all compared with each other, and the pivot is then nearly always right.
     FEW_VALUES = LANES < 4 ? 16 : 4 * LANES,
     PIVOT_SAMPLE = 16,
-
+    // Each round drops an eighth of at most 2^24 values, which 125 rounds end, or is poor; and
+    // every
+    // third poor one halves the 2^32 keys. More are only needed where the row changed meanwhile.
+    MOST_ROUNDS = 2 * 125 + 3 * 33,
 };
 
 // Values padded with NaN to a whole vector.
@@ -20,8 +23,11 @@ typedef struct {
 typedef struct {
     float value;
     uint64_t ties; // how many of that value it takes to reach the target
+    int all_ties;  // how many of it there are, where that is known
     int above;     // how many values are larger
 } Boundary;
+
+SHARED Boundary first_boundary(const Row *row) { return (Boundary){row->max, 1, 1, 0}; }
 
 SHARED uint64_t weigh_pile(const Measure *measure, Pile pile) {
     if (measure->kind == MEASURE_COUNT) return (uint64_t)pile.count;
@@ -103,7 +109,7 @@ static Boundary find_boundary(Row *row, const Measure *measure, Pile pile, uint6
     uint32_t highest_key = key_of(row->max);
     int passed = 0;
     int poor_pivots = 0;
-    while (pile.count > 0) {
+    for (int round = 0; round < MOST_ROUNDS && pile.count > 0; round++) {
         prefetch_upcoming(row, 2048);
         // Halving the range of keys ends the search in a bounded number of rounds on any input.
         const float pivot = poor_pivots % 3 == 2
@@ -122,7 +128,8 @@ static Boundary find_boundary(Row *row, const Measure *measure, Pile pile, uint6
             total = upper;
             lowest_key = key_of(pivot);
         } else if (target <= upper + tied) {
-            return (Boundary){pivot, (target - upper - 1) / each + 1, passed + parts.upper.count};
+            return (Boundary){pivot, (target - upper - 1) / each + 1, ties,
+                              passed + parts.upper.count};
         } else {
             pile = parts.lower;
             passed += parts.upper.count + ties;
@@ -132,13 +139,13 @@ static Boundary find_boundary(Row *row, const Measure *measure, Pile pile, uint6
         }
         poor_pivots += pile.count >= before - before / 8;
     }
-    return (Boundary){row->max, 1, 0}; // the row changed under us
+    return first_boundary(row); // the row changed meanwhile
 }
 
 // For a place from 1 to the pile's count.
-static float nth_largest(Row *row, Pile pile, int place) {
+static Boundary nth_largest(Row *row, Pile pile, int place) {
     const Measure count = measure_count();
-    return find_boundary(row, &count, pile, (uint64_t)place, (uint64_t)pile.count).value;
+    return find_boundary(row, &count, pile, (uint64_t)place, (uint64_t)pile.count);
 }
 
 #endif

@@ -14,6 +14,11 @@ enum { BLOCK = 256, WORD_BITS = 64, BLOCK_WORDS = BLOCK / WORD_BITS };
 // Of a core's own cache.
 enum { USABLE_CACHE_BYTES = 800 << 10 };
 
+enum { BUFFER_BLOCKS = 16 };
+
+// Listing one of allowed_ids costs about as much as reading this many tokens under a mask.
+enum { TOKENS_PER_LISTED = 48 };
+
 // Every token from some rank up, in id order. Once a filter has made this short, later steps need
 // not look at the row.
 typedef struct {
@@ -31,7 +36,18 @@ typedef struct {
     int32_t *ids;
     float *logits;
     int count;
+    // Where a row is all listed, every allowed token is a patch, and no step may visit all the
+    // words above. This has a bit for each word that was written; the others hold anything.
+    uint64_t *written;
 } Patches;
+
+// The draft tokens that a request has accepted so far, each once.
+typedef struct {
+    int32_t *ids;
+    uint32_t *counts;
+    uint32_t *places; // by id, in the two arrays above; anything for an id that is not there
+    int count;
+} Drafts;
 
 typedef struct {
     const Task *task;
@@ -44,6 +60,8 @@ typedef struct {
     const char *upcoming;     // the logits of this thread's next row, where that is known
     ptrdiff_t upcoming_bytes; // that are left to prefetch
     bool has_dense_bias;
+    bool is_buffered;   // a dense bias or a conversion makes each block pass through a buffer
+    bool is_all_listed; // under a few allowed_ids: the shortlist is all there is of the row
     bool hides_tokens;
     uint64_t *visible; // if so, a bit for each id that is neither banned nor patched
     float max;
@@ -52,10 +70,12 @@ typedef struct {
     uint64_t *running_totals; // by block, from the last row_total
     Shortlist list;
     Patches patches;
+    Drafts drafts;
     char *stored_weights; // of the whole blocks, where the kept set's total left them
     float *packed;        // a copy of a row that is slow to read
     float *work[2];       // adjacent, so also one array of 64-bit words
     uint32_t *guide;
+    float *buffer; // of BUFFER_BLOCKS, which is too much for a small stack
 } Row;
 
 #include "../common/primitives.h"
@@ -68,7 +88,7 @@ SHARED void *carve(char *memory, size_t *used, size_t count, size_t size) {
 }
 
 // Returns the bytes needed. Most calls touch only the first few pages of most parts.
-SHARED size_t lay_out(Row *row, char *memory) {
+SHARED size_t lay_out(Row *row, const Job *job, char *memory) {
     const size_t blocks = (size_t)row->blocks;
     const size_t tokens = (blocks + 1) * BLOCK;
     size_t used = 0;
@@ -86,6 +106,13 @@ SHARED size_t lay_out(Row *row, char *memory) {
     row->patches.ids = carve(memory, &used, tokens, sizeof(int32_t));
     row->packed = carve(memory, &used, tokens, sizeof(float));
     row->guide = carve(memory, &used, tokens, sizeof(uint32_t));
+    row->buffer = carve(memory, &used, (size_t)BUFFER_BLOCKS * BLOCK, sizeof(float));
+    row->patches.written =
+        carve(memory, &used, blocks * BLOCK_WORDS / WORD_BITS + 1, sizeof(uint64_t));
+    if (job->function != FUNCTION_VERIFY_DRAFT) return used;
+    row->drafts.ids = carve(memory, &used, tokens, sizeof(int32_t));
+    row->drafts.counts = carve(memory, &used, tokens, sizeof(uint32_t));
+    row->drafts.places = carve(memory, &used, tokens, sizeof(uint32_t));
     return used;
 }
 
@@ -98,9 +125,12 @@ SHARED bool allocate_row(Row *row, const Job *job) {
     const int token_bytes = element_bytes(job->operands[ARG_LOGITS].dtype) +
                             element_bytes(job->operands[OUT_DENSE].dtype);
     row->fits_cache = job_rows(job) * row->length <= USABLE_CACHE_BYTES / token_bytes;
+    row->is_all_listed = job_has(job, ARG_ALLOWED_IDS) &&
+                         job->operands[ARG_ALLOWED_IDS].length <= row->length / TOKENS_PER_LISTED;
     row->upcoming_bytes = 0;
-    char *memory = sampler_thread_scratch(lay_out(row, NULL));
-    lay_out(row, memory);
+    row->drafts = (Drafts){0};
+    char *memory = sampler_thread_scratch(lay_out(row, job, NULL));
+    lay_out(row, job, memory);
     return memory != NULL;
 }
 
@@ -108,6 +138,13 @@ SHARED int block_length(int length, int block) { return smaller(BLOCK, length - 
 
 SHARED Floats block_maxima(const Row *row, int block) {
     return load(row->tile_maxima + (ptrdiff_t)block * LANES);
+}
+
+static void close_list(Shortlist *list, ptrdiff_t length, Rank floor) {
+    store(list->values + length, splat(CANONICAL_NAN));
+    store(list->ids + length, splat(0.0F));
+    list->length = length;
+    list->floor = floor;
 }
 
 // Steps that arithmetic holds up leave memory free to bring a little more of the next row.

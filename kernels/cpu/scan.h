@@ -4,6 +4,8 @@
 
 #include "spans.h"
 
+#include "../common/rounding.h"
+
 // GCC would otherwise load a vector again for each instruction that uses it.
 SHARED Floats in_register(Floats values) {
 #ifdef __x86_64__
@@ -47,6 +49,17 @@ SHARED Floats lane_maxima(Source source, int count, Floats maxima, Findings *fin
     findings->sound = both(findings->sound, ordered);
     findings->signs |= signs;
     return maxima;
+}
+
+static RoundingErrors find_rounding_errors(Strip values, RoundingTest test) {
+    RoundingErrors errors = {0, 0};
+    if (strip_is_packed(&values, DTYPE_FLOAT64)) // the usual case, in a loop that vectorises
+        for (ptrdiff_t i = 0; i < values.length; i++)
+            note_rounding(&errors, &test, values.data + i * sizeof(double), DTYPE_FLOAT64);
+    else
+        for (int i = 0; i < values.length; i++)
+            note_rounding(&errors, &test, strip_address(&values, i), values.dtype);
+    return errors;
 }
 
 #endif

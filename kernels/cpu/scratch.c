@@ -4,8 +4,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-// Memory that one huge row needed is given back by the next call that needs far less.
-enum { ALWAYS_KEPT_BYTES = 32 << 20, HEADER_BYTES = 64 };
+// Enough for rows of a million tokens. Longer ones take far longer than a fresh allocation does.
+enum { MOST_KEPT_BYTES = 40 << 20, HEADER_BYTES = 64 };
 
 static pthread_key_t scratch_key;
 static bool key_made;
@@ -17,7 +17,7 @@ __attribute__((constructor)) static void make_key(void) {
 char *sampler_thread_scratch(size_t bytes) {
     if (!key_made) return NULL;
     size_t *capacity = pthread_getspecific(scratch_key);
-    if (!capacity || *capacity < bytes || *capacity > 4 * bytes + ALWAYS_KEPT_BYTES) {
+    if (!capacity || *capacity < bytes) {
         size_t *replacement = aligned_alloc(64, HEADER_BYTES + (bytes + 63) / 64 * 64);
         if (!replacement || pthread_setspecific(scratch_key, replacement) != 0) {
             free(replacement);
@@ -28,4 +28,10 @@ char *sampler_thread_scratch(size_t bytes) {
         *capacity = bytes;
     }
     return (char *)capacity + HEADER_BYTES;
+}
+
+void sampler_trim_thread_scratch(void) {
+    size_t *capacity = key_made ? pthread_getspecific(scratch_key) : NULL;
+    if (capacity && *capacity > MOST_KEPT_BYTES && pthread_setspecific(scratch_key, NULL) == 0)
+        free(capacity);
 }

@@ -45,6 +45,14 @@ static Rank select_first(Row *row) {
     return row->list.floor;
 }
 
+// The cut at a value that ends with the block in which `count` tiles have reached it.
+static Rank cut_among_ties(const Row *row, float lowest, int count) {
+    int block = 0;
+    for (; block < row->blocks && count > 0; block++)
+        count -= count_flags(at_least(block_maxima(row, block), splat(lowest)));
+    return rank_of(lowest, block * BLOCK - 1);
+}
+
 // A cut that keeps at least `count` tokens, and seldom many more: the largest logits of `count`
 // groups of tiles are that many different tokens.
 static Rank cut_keeping_at_least(Row *row, int count) {
@@ -63,7 +71,10 @@ static Rank cut_keeping_at_least(Row *row, int count) {
         if (tile < tiles) even = maximum(even, load(row->tile_maxima + tile));
         store(maxima + group, maximum(even, odd));
     }
-    return cut_at_value(nth_largest(row, (Pile){maxima, groups}, count));
+    const Boundary boundary = nth_largest(row, (Pile){maxima, groups}, count);
+    // Where many groups tie, the row may hold a great many more ties.
+    return boundary.all_ties > count ? cut_among_ties(row, boundary.value, count)
+                                     : cut_at_value(boundary.value);
 }
 
 // Takes an even sample of the row, in the room of the shortlist.
@@ -88,14 +99,17 @@ static Rank cut_sparing(Row *row, const Measure *weights, uint64_t tail, int att
     const Pile sample = sample_row(row);
     const uint64_t total = weigh_pile(weights, sample);
     const uint64_t sample_tail = tail / RUNS_PER_STRETCH;
-    const float needed =
-        total > sample_tail
-            ? (float)find_boundary(row, weights, sample, total - sample_tail, total).above
-            : 0.0F;
+    Boundary kept = {0};
+    if (total > sample_tail) kept = find_boundary(row, weights, sample, total - sample_tail, total);
+    const float needed = (float)kept.above + (float)kept.ties;
     const float place =
         (1.05F * needed + 3.0F * sqrtf(needed) + 3.0F) * (float)(1 << (3 * attempt));
     if (place >= (float)sample.count) return KEEP_ALL;
-    return cut_at_value(nth_largest(row, sample, (int)place));
+    const Boundary boundary = nth_largest(row, sample, (int)place);
+    // Of a long run of ties, the row needs about the same share as the sample.
+    if (boundary.all_ties < SAMPLE_RUN) return cut_at_value(boundary.value);
+    return rank_of(boundary.value, (int)((uint64_t)(row->length - 1) * boundary.ties /
+                                         (uint64_t)boundary.all_ties));
 }
 
 // Lists tokens whose measure reaches the target, or else all that are within. Returns their
@@ -110,7 +124,8 @@ static uint64_t list_enough(Row *row, const Measure *measure, uint64_t target, R
     for (int attempt = 0;; attempt++) {
         if (row->list.floor != NOTHING_LISTED) {
             const uint64_t total = weigh_pile(measure, listed_pile(row));
-            if (total >= target || is_listed(row, within)) return total;
+            // The third attempt lists all that is within.
+            if (total >= target || is_listed(row, within) || attempt == 3) return total;
         }
         Rank floor = KEEP_ALL;
         if (measure->kind == MEASURE_COUNT && attempt == 0 && target <= most_for_tiles)
@@ -122,16 +137,19 @@ static uint64_t list_enough(Row *row, const Measure *measure, uint64_t target, R
 }
 
 static Rank find_cut(Row *row, Measure measure, uint64_t target, Rank within, uint64_t whole) {
-    if (measure.kind == MEASURE_COUNT && target == 1 && row->list.floor == NOTHING_LISTED)
-        return select_first(row);
+    const bool takes_first = measure.kind == MEASURE_COUNT && target == 1;
+    if (takes_first && row->list.floor == NOTHING_LISTED) return select_first(row);
     const uint64_t total = list_enough(row, &measure, target, within, whole);
     if (total < target) return within;
-    const Boundary boundary = find_boundary(row, &measure, listed_pile(row), target, total);
+    const Boundary boundary = takes_first
+                                  ? first_boundary(row)
+                                  : find_boundary(row, &measure, listed_pile(row), target, total);
 
     const int last = find_occurrence((Span)row->list.values, (int)row->list.length, boundary.value,
                                      boundary.ties);
     const Rank cut = rank_of(boundary.value, (int)row->list.ids[last]);
-    if (row->list.length > 3 * (ptrdiff_t)boundary.above / 2 + 4 * (ptrdiff_t)LANES)
+    if (!row->is_all_listed &&
+        row->list.length > 3 * (ptrdiff_t)boundary.above / 2 + 4 * (ptrdiff_t)LANES)
         shorten_list(&row->list, boundary.value);
     return shorter_cut(cut, within);
 }

@@ -14,30 +14,24 @@ static _Alignas(64) const float block_positions[BLOCK] = {
 
 SHARED bool is_listed(const Row *row, Rank cut) { return row->list.floor <= cut; }
 
+// The blocks of some stretch of the row that hold a logit of at least `lowest`.
 typedef struct {
+    float lowest;
+    const int32_t *list;
     int blocks;
     int tiles;
 } Heat;
 
-// Lists the blocks that hold a logit of at least `lowest`.
-static Heat find_hot_blocks(Row *row, float lowest) {
-    Heat heat = {0, 0};
-    int32_t *restrict hot_blocks = row->hot_blocks;
-    const int blocks = row->blocks;
-    for (int block = 0; block < blocks; block++) {
+static Heat find_hot_blocks(Row *row, float lowest, int begin, int end) {
+    int32_t *restrict hot_blocks = row->hot_blocks + begin;
+    Heat heat = {lowest, hot_blocks, 0, 0};
+    for (int block = begin; block < end; block++) {
         const int tiles = count_flags(at_least(block_maxima(row, block), splat(lowest)));
         hot_blocks[heat.blocks] = block;
         heat.blocks += tiles > 0;
         heat.tiles += tiles;
     }
     return heat;
-}
-
-static void close_list(Shortlist *list, ptrdiff_t length, Rank floor) {
-    store(list->values + length, splat(CANONICAL_NAN));
-    store(list->ids + length, splat(0.0F));
-    list->length = length;
-    list->floor = floor;
 }
 
 // Drops the tokens below `lowest`, which later steps would only weigh in vain.
@@ -81,7 +75,7 @@ SHARED void list_span(Shortlist *list, Span span, int first, int count, float lo
 enum {
     RUN = LANES < 4 ? 4 : 16,
     BLOCK_RUNS = BLOCK / RUN,
-    GROUP_BLOCKS = 16,
+    GROUP_BLOCKS = BUFFER_BLOCKS,
     // That pays while fewer of a block's tiles than this are hot.
     SPARSE_TILES = LANES == 16 ? 7 : LANES * 3 / 4,
 };
@@ -99,7 +93,7 @@ SHARED void flag_runs(Source source, float lowest, uint16_t *flags) {
 // For whole blocks. Edited ones are loaded into a buffer, and others are read where they lie.
 SHARED void list_sparse_group(int dtype, bool edited, Shortlist *list, Row *row,
                               const int32_t *blocks, int count, float lowest) {
-    _Alignas(64) float buffer[GROUP_BLOCKS * BLOCK];
+    float *buffer = row->buffer;
     _Alignas(64) uint16_t flags[GROUP_BLOCKS * BLOCK_RUNS];
     float flagged[GROUP_BLOCKS * BLOCK_RUNS + LANES];
     for (ptrdiff_t i = 0; i < count; i++) {
@@ -124,44 +118,53 @@ SHARED void list_sparse_group(int dtype, bool edited, Shortlist *list, Row *row,
     }
 }
 
-static void gather_hot_blocks(Row *row, Heat heat, float lowest) {
+// Adds to the end of the list, and leaves it open.
+static void gather_hot_blocks(Row *row, Heat heat) {
     _Alignas(64) float buffer[BLOCK];
     Shortlist list = row->list;
-    list.length = 0;
     int sparse = 0;
     if (heat.tiles < heat.blocks * SPARSE_TILES)
-        sparse =
-            heat.blocks - (block_length(row->length, row->hot_blocks[heat.blocks - 1]) < BLOCK);
+        sparse = heat.blocks - (block_length(row->length, heat.list[heat.blocks - 1]) < BLOCK);
     for (int hot = 0; hot < sparse; hot += GROUP_BLOCKS) {
         const int count = smaller(GROUP_BLOCKS, sparse - hot);
         if (is_edited(row))
-            list_sparse_group(DTYPE_FLOAT32, true, &list, row, row->hot_blocks + hot, count,
-                              lowest);
+            list_sparse_group(DTYPE_FLOAT32, true, &list, row, heat.list + hot, count, heat.lowest);
         else
             WITH_FLOAT_DTYPE(
                 row->logits.dtype,
-                list_sparse_group(dtype, false, &list, row, row->hot_blocks + hot, count, lowest));
+                list_sparse_group(dtype, false, &list, row, heat.list + hot, count, heat.lowest));
     }
     for (int hot = sparse; hot < heat.blocks; hot++) {
-        const int first = row->hot_blocks[hot] * BLOCK;
-        const int count = block_length(row->length, row->hot_blocks[hot]);
+        const int first = heat.list[hot] * BLOCK;
+        const int count = block_length(row->length, heat.list[hot]);
         prefetch_upcoming(row, 256);
-        list_span(&list, load_span(row, first, count, buffer), first, count, lowest);
+        list_span(&list, load_span(row, first, count, buffer), first, count, heat.lowest);
     }
-    close_list(&row->list, list.length, cut_at_value(lowest));
+    row->list.length = list.length;
 }
 
-static void gather(Row *row, Rank cut) {
+// Lists a cut's tokens if fewer than `most_tiles` tiles hold any. Its last token's ties are listed
+// only to the end of that token's block, as a row may be all ties.
+static void gather_within(Row *row, Rank cut, int most_tiles) {
     const float lowest = rank_value(cut);
-    gather_hot_blocks(row, find_hot_blocks(row, lowest), lowest);
+    const int tied_blocks = smaller(rank_id(cut) / BLOCK + 1, row->blocks);
+    const Heat with_ties = find_hot_blocks(row, lowest, 0, tied_blocks);
+    const Heat without = find_hot_blocks(row, next_above(lowest), tied_blocks, row->blocks);
+    if (with_ties.tiles + without.tiles >= most_tiles) return;
+    row->list.length = 0;
+    gather_hot_blocks(row, with_ties);
+    if (without.blocks > 0) gather_hot_blocks(row, without);
+    close_list(&row->list, row->list.length,
+               rank_of(lowest, tied_blocks < row->blocks ? tied_blocks * BLOCK - 1 : LAST_ID));
 }
+
+SHARED void gather(Row *row, Rank cut) { gather_within(row, cut, INT32_MAX); }
 
 // Gathers a cut's tokens if they are few enough to repay it.
-static void gather_if_sparse(Row *row, Rank cut) {
-    if (is_listed(row, cut) || cut < KEEP_ALL || row->blocks == 1) return;
-    const Heat heat = find_hot_blocks(row, rank_value(cut));
+SHARED void gather_if_sparse(Row *row, Rank cut) {
     const int tiles = row->blocks * LANES;
-    if (heat.tiles < tiles - tiles / 64) gather_hot_blocks(row, heat, rank_value(cut));
+    if (!is_listed(row, cut) && cut >= KEEP_ALL && row->blocks > 1)
+        gather_within(row, cut, tiles - tiles / 64);
 }
 
 // A walk over the tokens that a cut keeps, block by block.

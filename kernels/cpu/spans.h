@@ -101,18 +101,62 @@ SHARED void read_spaced(int dtype, const char *from, int64_t step, int count, fl
     read_each(dtype, from + done * step, step, count - done, to + done);
 }
 
+// With its dtype and step as constants, the loop vectorises.
+SHARED void convert_packed(int dtype, int direction, const char *restrict from, int count,
+                           float *restrict to) {
+    for (ptrdiff_t i = 0; i < count; i++)
+        to[i] = read_float(from + i * direction * element_bytes(dtype), dtype);
+}
+
+// Few processors convert vectors of wider integers than int32, but most such values fit in it.
+SHARED bool convert_as_int32(int dtype, const char *restrict from, int count, float *restrict to) {
+    const uint64_t lift = dtype == DTYPE_INT64 ? (uint64_t)1 << 31 : 0;
+    uint64_t bits = 0;
+    for (ptrdiff_t i = 0; i < count; i++) {
+        const uint64_t value = (uint64_t)read_integer(from + i * element_bytes(dtype), dtype);
+        bits |= value + lift;
+        to[i] = (float)(int32_t)value;
+    }
+    return bits <= INT32_MAX + lift;
+}
+
+SHARED void convert(int dtype, const char *from, int64_t step, int count, float *to) {
+    const bool exceeds_int32 = dtype == DTYPE_INT64 || dtype >= DTYPE_UINT32;
+    if (step != element_bytes(dtype) ||
+        (exceeds_int32 && !convert_as_int32(dtype, from, count, to)))
+        read_each(dtype, from, step, count, to);
+    else if (!exceeds_int32)
+        convert_packed(dtype, 1, from, count, to);
+}
+
+static void read_converted(int dtype, const char *from, int64_t step, int count, float *to) {
+    switch (dtype) {
+    case DTYPE_FLOAT64: convert(DTYPE_FLOAT64, from, step, count, to); break;
+    case DTYPE_INT8: convert(DTYPE_INT8, from, step, count, to); break;
+    case DTYPE_INT16: convert(DTYPE_INT16, from, step, count, to); break;
+    case DTYPE_INT32: convert(DTYPE_INT32, from, step, count, to); break;
+    case DTYPE_INT64: convert(DTYPE_INT64, from, step, count, to); break;
+    case DTYPE_UINT8: convert(DTYPE_UINT8, from, step, count, to); break;
+    case DTYPE_UINT16: convert(DTYPE_UINT16, from, step, count, to); break;
+    case DTYPE_UINT32: convert(DTYPE_UINT32, from, step, count, to); break;
+    default: convert(DTYPE_UINT64, from, step, count, to);
+    }
+}
+
 // Reads `count` elements, and fills the last vector up with `padding`.
 static void read_span(const Strip *strip, int first, int count, float padding, float *to) {
     const char *from = strip_address(strip, first);
     store(to + whole_vectors(count) - LANES, splat(padding));
     if (is_packed_floats(strip) && count >= LANES)
         WITH_FLOAT_DTYPE(strip->dtype, read_packed(dtype, from, count, to));
+    else if (strip->dtype == DTYPE_FLOAT32 && strip->step == -4)
+        convert_packed(DTYPE_FLOAT32, -1, from, count, to);
+    else if (strip->dtype == DTYPE_BFLOAT16 && strip->step == -2)
+        convert_packed(DTYPE_BFLOAT16, -1, from, count, to);
     else if (strip->dtype <= DTYPE_BFLOAT16)
         WITH_FLOAT_DTYPE(strip->dtype, read_spaced(dtype, from, strip->step, count, to));
-    else if (strip_is_packed(strip, DTYPE_FLOAT64))
-        read_each(DTYPE_FLOAT64, from, sizeof(double), count, to);
     else
-        read_each(strip->dtype, from, strip->step, count, to);
+        read_converted(strip->dtype, from, strip->step, count, to);
 }
 
 static void write_span(const Strip *strip, int first, int count, const float *from) {

@@ -6,9 +6,17 @@
 
 enum { SHORTEST_ROUGH_ROW = 4096, HEAVY_TAIL_TILES = 2800 };
 
-// The residual needs draft probabilities, which lie by id.
-SHARED Walk walk_to_weigh(const Row *row, const Measure *measure, Rank cut) {
-    return walk_of(row, cut, is_listed(row, cut) && measure->kind != MEASURE_RESIDUAL);
+SHARED Walk walk_to_weigh(const Row *row, Rank cut) {
+    return walk_of(row, cut, is_listed(row, cut));
+}
+
+// The draft probabilities of a block's tokens, padded with 0.
+SHARED Span draft_beside(const Walk *walk, const Block *block, float *buffer) {
+    const Strip *draft = task_strip(walk->row->task, ARG_DRAFT_PROBS);
+    if (!walk->listed) return view_span(draft, block->first_id, block->count, 0.0F, buffer);
+    for (int i = 0; i < whole_vectors(block->count); i++)
+        buffer[i] = i < block->count ? strip_float(draft, block_id(block, i)) : 0.0F;
+    return (Span)buffer;
 }
 
 // Stores what each of a block's tokens adds to a total, and returns their sum.
@@ -17,8 +25,7 @@ static uint64_t weigh_block(const Walk *walk, const Measure *measure, const Bloc
     store_weights(measure, block->values, block->count, 1.0F, weights);
     if (measure->kind == MEASURE_RESIDUAL) {
         _Alignas(64) float buffer[BLOCK];
-        const Span draft = view_span(task_strip(walk->row->task, ARG_DRAFT_PROBS), block->first_id,
-                                     block->count, 0.0F, buffer);
+        const Span draft = draft_beside(walk, block, buffer);
         for (int i = 0; i < block->count; i += LANES)
             store(weights + i, residual_weight(measure, load(weights + i), span_load(draft, i)));
     }
@@ -48,10 +55,11 @@ SHARED uint64_t block_total(const Walk *walk, const Measure *measure, Rank cut,
 
 static uint64_t find_total(Row *row, Measure measure, Rank cut, bool is_kept_set) {
     _Alignas(64) float buffer[BLOCK];
-    if (measure.kind != MEASURE_RESIDUAL) gather_if_sparse(row, cut);
+    if (row->is_all_listed && cut < KEEP_ALL) return count_up_to_unlisted(&row->list, rank_id(cut));
+    gather_if_sparse(row, cut);
     if (can_weigh_unfiltered(row, &measure, cut))
         return exact_unfiltered_total(row, &measure, is_kept_set && row->writes_probs);
-    const Walk walk = walk_to_weigh(row, &measure, cut);
+    const Walk walk = walk_to_weigh(row, cut);
     uint64_t total = 0;
     for (int index = 0; index < walk.blocks; index++) {
         if (!is_cold(&walk, index)) {
@@ -76,7 +84,8 @@ SHARED bool repays_rough_total(const Row *row, const Measure *measure) {
 // Where thousands of tokens have some weight, a cut may fall among tokens that each weigh less than
 // the bounds are apart.
 SHARED bool has_heavy_tail(Row *row, const Measure *measure) {
-    const Heat heat = find_hot_blocks(row, row->max + first_lane(gap_of_weight(measure, -14)));
+    const Heat heat =
+        find_hot_blocks(row, row->max + first_lane(gap_of_weight(measure, -14)), 0, row->blocks);
     return heat.tiles > smaller(HEAVY_TAIL_TILES, row->blocks * LANES / 8 * 7);
 }
 

@@ -37,7 +37,7 @@ SHARED uint64_t weigh_whole_block(int uses, Measure measure, Source source, char
     return uses & SUM_LIGHT_WEIGHTS ? light_tally_total(tally, BLOCK) : tally_total(tally, BLOCK);
 }
 
-// Blocks are read where they lie, unless a dense bias has them `buffered`.
+// Blocks are read where they lie, unless they are `buffered`.
 SHARED void weigh_whole_blocks(int dtype, bool hides_tokens, bool buffered, Row *row,
                                Measure measure, bool roughly) {
     _Alignas(64) float buffer[BLOCK];
@@ -86,14 +86,14 @@ __attribute__((noinline)) static void weigh_blocks_roughly(Row *row, const Measu
     WITH_ROW_LAYOUT(row, weigh_whole_blocks(dtype, hides_tokens, false, row, *measure, true));
 }
 
-__attribute__((noinline)) static void weigh_biased_blocks(Row *row, const Measure *measure,
-                                                          bool roughly) {
+__attribute__((noinline)) static void weigh_buffered_blocks(Row *row, const Measure *measure,
+                                                            bool roughly) {
     weigh_whole_blocks(DTYPE_FLOAT32, false, true, row, *measure, roughly);
 }
 
 SHARED void weigh_blocks(Row *row, const Measure *measure, bool roughly) {
-    if (row->has_dense_bias)
-        weigh_biased_blocks(row, measure, roughly);
+    if (row->is_buffered)
+        weigh_buffered_blocks(row, measure, roughly);
     else if (roughly)
         weigh_blocks_roughly(row, measure);
     else

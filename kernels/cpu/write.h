@@ -111,10 +111,12 @@ static int write_unfiltered(const Row *row, const Output *output, Strip dense) {
     if (row->stored_weights) {
         WITH_FLOAT_DTYPE(dense.dtype, map_packed(OUTPUT_PROBS, dtype, *output, row->stored_weights,
                                                  count, dense.data));
-    } else if (output->kind == OUTPUT_LOGITS && dense.dtype == row->logits.dtype) {
+    } else if (is_edited(row) || dense.dtype != row->logits.dtype) {
+        return 0;
+    } else if (output->kind == OUTPUT_LOGITS) {
         if (dense.data != row->logits.data)
             memcpy(dense.data, row->logits.data, (size_t)count * (size_t)dense.step);
-    } else if (output->kind == OUTPUT_LOGPROBS && dense.dtype == row->logits.dtype) {
+    } else if (output->kind == OUTPUT_LOGPROBS) {
         WITH_FLOAT_DTYPE(dense.dtype, map_packed(OUTPUT_LOGPROBS, dtype, *output, row->logits.data,
                                                  count, dense.data));
     } else {
@@ -145,7 +147,8 @@ SHARED void row_write(Row *row, const Output *output, Rank cut) {
     const Strip dense = *task_strip(row->task, OUT_DENSE);
     if (output->kind == OUTPUT_FILL)
         fill_dense(row, dense, output->fill);
-    else if (is_listed(row, cut) && row->list.length < row->length / TOKENS_PER_SCATTERED)
+    else if (row->is_all_listed ||
+             (is_listed(row, cut) && row->list.length < row->length / TOKENS_PER_SCATTERED))
         scatter_list(row, output, cut, dense);
     else
         write_blocks(row, output, cut, dense);
@@ -168,6 +171,7 @@ SHARED void row_write_top(Row *row, const Output *output, int count) {
     qsort(ranks, (size_t)found, sizeof *ranks, earlier_rank_first);
     for (int place = 0; place < smaller(found, count); place++)
         write_top_token(row->task, output, place, ranks[place]);
+    for (int place = found; place < count; place++) write_top_padding(row->task, place, -INFINITY);
 }
 
 #endif

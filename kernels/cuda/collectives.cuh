@@ -32,13 +32,17 @@ DEVICE Word warp_running_total(Word value) {
     return value;
 }
 
-DEVICE_CALL uint64_t block_total(uint64_t value) {
-    value = warp_total(value);
+// Given one value in each warp, returns warp w's in lane w, and 0 in the other lanes.
+DEVICE uint64_t gather_warps(uint64_t value) {
     if (lane_index() == 0) on_chip()->warp_totals[warp_index()] = value;
     block_sync(); // all are written before any is read
     value = lane_index() < WARPS ? on_chip()->warp_totals[lane_index()] : 0;
     block_sync(); // all are read before the next use
-    return warp_total(value);
+    return value;
+}
+
+DEVICE_CALL uint64_t block_total(uint64_t value) {
+    return warp_total(gather_warps(warp_total(value)));
 }
 
 // Where a running sum reaches a target.
@@ -59,19 +63,27 @@ DEVICE Crossing cross_in_warp(uint64_t amount, uint64_t before, uint64_t target)
     return Crossing{warp_shuffle_wide(running, lane) - inside, inside, reached ? lane : NOWHERE};
 }
 
-// Every block learns every block's total. Turns alternate, so that a fast block cannot overwrite
-// what a slow one has still to read.
-DEVICE_CALL uint64_t cluster_total(uint64_t value) {
+// As gather_warps, for one value in each of several blocks. Turns alternate, so that a fast block
+// cannot overwrite what a slow one has still to read. Comes after a barrier.
+DEVICE uint64_t gather_blocks(uint64_t value) {
     OnChip *chip = on_chip();
-    const uint64_t own_total = block_total(value);
     const int blocks = cluster_blocks();
-    if (blocks == 1) return own_total;
     const int turn = chip->totals_turn ^ 1;
     if (thread_index() < blocks)
-        *cluster_peer(&chip->block_totals[turn][chip->rank], thread_index()) = own_total;
-    cluster_sync(); // every total has arrived
+        *cluster_peer(&chip->block_totals[turn][chip->rank], thread_index()) = value;
+    cluster_sync(); // every value has arrived
     if (thread_index() == 0) chip->totals_turn = turn;
-    return warp_total(lane_index() < blocks ? chip->block_totals[turn][lane_index()] : 0);
+    return lane_index() < blocks ? chip->block_totals[turn][lane_index()] : 0;
+}
+
+DEVICE_CALL uint64_t cluster_total(uint64_t value) {
+    value = block_total(value);
+    return cluster_blocks() == 1 ? value : warp_total(gather_blocks(value));
+}
+
+DEVICE_CALL uint32_t cluster_max(uint32_t value) {
+    value = warp_max((uint32_t)gather_warps(warp_max(value)));
+    return cluster_blocks() == 1 ? value : warp_max((uint32_t)gather_blocks(value));
 }
 
 // The share of the last cluster_total that came from earlier slices. Comes after a barrier.

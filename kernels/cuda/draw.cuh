@@ -12,7 +12,7 @@ DEVICE void draw_one(uint64_t target, int draw) {
     const int shift = segment_shift();
     const Crossing segment = cross_bins(1, target);
     uint64_t before = segment.before;
-    for (int first = segment.place << shift; first < (segment.place + 1) << shift;
+    for (int first = larger(segment.place, 0) << shift; first < (segment.place + 1) * (1 << shift);
          first += WARP_LANES) {
         const int vector = first + lane_index();
         Vector<DTYPE> weights = {};
@@ -22,11 +22,12 @@ DEVICE void draw_one(uint64_t target, int draw) {
         before = crossing.before;
         if (crossing.place == NOWHERE) continue;
         if (crossing.place == lane_index())
-            strip_set_integer(strip(OUT_TOKENS), draw,
-                              vector_id<DTYPE>(slice, vector) +
-                                  element_reaching(weights, target - before));
+            write_token(&on_chip()->task, draw,
+                        vector_id<DTYPE>(slice, vector) +
+                            element_reaching(weights, target - before));
         return;
     }
+    if (lane_index() == 0) write_token(&on_chip()->task, draw, 0); // the row changed meanwhile
 }
 
 // Each lane makes one draw, and its warp then serves those that fall in this slice.
@@ -38,12 +39,13 @@ DEVICE_CALL void draw_from_slice(uint64_t total, Randomness random) {
     block_sync(); // all bands are summed before any is read
     const uint64_t before = total_before_slice();
     const uint64_t own_total = warp_total(chip->bins.bands[lane_index()]);
+    const bool takes_all = total == 0 && chip->rank == 0; // the row changed meanwhile
     for (uint32_t first = chip->replica * THREADS + warp_index() * WARP_LANES; first < draws;
          first += chip->replicas * THREADS) {
         const uint32_t draw = first + lane_index();
         const uint64_t target = draw_target(random_fraction(&random, draw), total) - before;
-        for (uint32_t lanes = warp_ballot(draw < draws && target - 1 < own_total); lanes;
-             lanes &= lanes - 1)
+        for (uint32_t lanes = warp_ballot(draw < draws && (target - 1 < own_total || takes_all));
+             lanes; lanes &= lanes - 1)
             draw_one<DTYPE>(warp_shuffle_wide(target, lowest_bit(lanes)),
                             (int)first + lowest_bit(lanes));
     }
@@ -58,7 +60,7 @@ SHARED void row_draw(Row *row, Measure measure, Rank cut, uint64_t total,
     } else if (on_chip()->rank == 0) {
         const Rank token =
             search_list(measure, cut, BY_ID, draw_target(random_fraction(random, 0), total));
-        if (thread_index() == 0) strip_set_integer(strip(OUT_TOKENS), 0, rank_id(token));
+        if (thread_index() == 0) write_token(&on_chip()->task, 0, rank_id(token));
     }
 }
 
@@ -75,7 +77,7 @@ SHARED bool row_draw_early(Row *row, Measure measure, Rank cut, const Randomness
         const uint64_t total = warp_total(vector_total(weights));
         token = cross_finalists(weights, BY_ID, draw_target(random_fraction(random, 0), total));
     }
-    if (lane_index() == 0) strip_set_integer(strip(OUT_TOKENS), 0, rank_id(token));
+    if (lane_index() == 0) write_token(&on_chip()->task, 0, rank_id(token));
     return true;
 }
 

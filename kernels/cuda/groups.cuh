@@ -10,8 +10,6 @@ typedef struct {
     uint32_t at[GROUPS_PER_THREAD];
 } GroupKeys;
 
-DEVICE uint32_t larger_key(uint32_t a, uint32_t b) { return a > b ? a : b; }
-
 // Merges the cluster's groups, the same way in every block. Each block is spread over at least a
 // quarter of the merged groups, as one block may hold all the likely tokens. Reading from peers,
 // where later steps write to them, lets one barrier also prove that they have started.

@@ -5,6 +5,9 @@
 
 #include "weigh.cuh"
 
+// One step by value and six by key end a search, unless the row changes meanwhile.
+enum { MOST_SEARCH_STEPS = 7 };
+
 DEVICE Binning bin_by_key(Range range) {
     const int shift =
         highest_bit((range.highest - range.lowest) | (BINS - 1)) - highest_bit(BINS - 1);

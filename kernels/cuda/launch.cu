@@ -98,29 +98,28 @@ cudaError_t prepare_card(int device, Card *card) {
     return cudaSuccess;
 }
 
-// A setting's value where it is one for the whole job, else NULL.
-static const Number *scalar_setting(const Job *job, OperandId id) {
-    return job->operands[id].place <= PLACE_SCALAR ? &job->operands[id].scalar : NULL;
-}
-
 // Whether the settings promise that only a few tiles of each row are read again.
 static bool reads_rows_once(const Job *job) {
-    const Number *temperature = scalar_setting(job, ARG_TEMPERATURE);
-    const Number *top_k = scalar_setting(job, ARG_TOP_K);
+    const Filters filters = filters_of_all_rows(job);
+    return (filters.top_k > 0 && filters.top_k <= MOST_LISTED_COUNT) || filters.min_p > 0.0F ||
+           job_has(job, ARG_ALLOWED_IDS);
+}
 
-    const Number *min_p = scalar_setting(job, ARG_MIN_P);
-    if (temperature && temperature->real == 0.0) return true;
-    return (top_k && top_k->integer > 0 && top_k->integer <= MOST_LISTED_COUNT) ||
-           (min_p && min_p->real > 0.0);
+// Draft tokens count, as each position takes its own as a setting.
+static bool settings_may_change(const Job *job) {
+    bool any = job->operands[ARG_DRAFT_TOKENS].place == PLACE_DEVICE;
+    for (int id = 0; id < FIRST_VECTOR_ARG; id++) any |= job->operands[id].place == PLACE_DEVICE;
+    return any;
 }
 
 static int logits_dtype(const Job *job) { return kernel_dtype(job->operands[ARG_LOGITS].dtype); }
 
 static int patch_capacity(const Job *job, int cluster_shift) {
-    int64_t ids = (int64_t)job->operands[ARG_HISTORY].length + job->operands[ARG_BIAS_IDS].length;
-    if (job_has(job, ARG_REPETITION_PENALTY) || job_has(job, ARG_FREQUENCY_PENALTY) ||
-        job_has(job, ARG_PRESENCE_PENALTY) || ids > 0)
-        ids += job->operands[ARG_DRAFT_TOKENS].length;
+    const Operand *operands = job->operands;
+    int64_t ids = operands[ARG_BIAS_IDS].length;
+    if (job_may_penalise(job))
+        ids += (int64_t)operands[ARG_HISTORY].length + operands[ARG_DRAFT_TOKENS].length;
+    if (job_has(job, ARG_ALLOWED_IDS)) ids = larger(1, operands[ARG_ALLOWED_IDS].length);
     const int positions = 32 * slice_words(job_row_length(job), logits_dtype(job), cluster_shift);
     return ids < positions ? (int)ids : positions;
 }
@@ -189,6 +188,7 @@ static cudaError_t launch_rows(Launch *launch, const Card *card, const LaunchOve
     launch->slice_vectors =
         slice_vectors(job_row_length(job), logits_dtype(job), launch->cluster_shift);
     launch->patch_capacity = patch_capacity(job, launch->cluster_shift);
+    launch->settings_may_change = launch->cluster_shift > 0 && settings_may_change(job);
     const int64_t blocks_per_row = (int64_t)launch->replicas << launch->cluster_shift;
     const size_t table_bytes = patch_table_bytes(job, launch->cluster_shift);
 

@@ -24,7 +24,7 @@ typedef struct {
 cudaError_t prepare_card(int device, Card *card);
 
 // The job has rows, and no operand in PLACE_HOST. Unless `job->first_bad_row` is NULL, kernels
-// lower the device word there to (row << 8 | cause) for each bad row that needed a token.
+// lower the device word there to (row << 8 | cause) for each bad row that BadRow tells of.
 cudaError_t launch_job(const Job *job, const Card *card, const LaunchOverride *override,
                        cudaStream_t stream);
 

@@ -29,7 +29,8 @@ typedef struct {
     int replicas;      // so many clusters filter the same row, and share its draws
     int team_shift;    // 2^this threads share a short row
     int patch_capacity;
-    uint32_t *workspace; // each block's table of patches; NULL where that is on chip
+    bool settings_may_change; // while the kernel runs, so one block must read them for its cluster
+    uint32_t *workspace;      // each block's table of patches; NULL where that is on chip
     Job job;
 } Launch;
 

@@ -30,12 +30,34 @@ DEVICE_CALL Vector<DTYPE> add_dense_bias(Vector<DTYPE> logits, int vector) {
     return logits;
 }
 
+DEVICE_CALL uint32_t fetch_each_boolean(int id, int count) {
+    uint32_t bits = 0;
+    NO_UNROLL
+    for (int i = 0; i < count; i++) bits |= (uint32_t)mask_allows(strip(ARG_ALLOWED), id + i) << i;
+    return bits;
+}
+
+// Booleans come four to a load, from the aligned words that hold them.
+template <int DTYPE>
+DEVICE uint32_t fetch_booleans(const Strip *mask, int id) {
+    constexpr int SIZE = Vector<DTYPE>::SIZE;
+    const int skew = (int)((uintptr_t)(mask->data + id) % 4);
+    if (mask->step != 1 || id < skew || id - skew + SIZE + 4 > mask->length)
+        return fetch_each_boolean(id, SIZE);
+    const uint32_t *words = (const uint32_t *)(mask->data + id - skew);
+    uint32_t bits = 0;
+    UNROLL
+    for (int i = 0; i <= SIZE / 4; i++) bits |= bits_of_four_booleans(words[i]) << 4 * i;
+    return bits >> skew;
+}
+
 // The mask's bits for a vector's tokens, from the lowest bit up.
 template <int DTYPE>
 DEVICE uint32_t fetch_allowed(int vector) {
     const Strip *mask = strip(ARG_ALLOWED);
     if (!mask->given) return UINT32_MAX;
     const int id = vector_id<DTYPE>(&on_chip()->slice, vector);
+    if (mask->dtype == DTYPE_BOOL) return fetch_booleans<DTYPE>(mask, id);
     const bool straddles = (id & 31) + Vector<DTYPE>::SIZE > 32;
     const uint64_t next = straddles ? allowed_word(mask, (id >> 5) + 1) : 0;
     return (uint32_t)((next << 32 | allowed_word(mask, id >> 5)) >> (id & 31));
@@ -49,6 +71,7 @@ DEVICE Vector<DTYPE> apply_edits(Vector<DTYPE> logits, int vector, uint32_t allo
     const int position = vector * SIZE;
     const uint32_t touched =
         patches->touched ? patches->touched[position >> 5] >> (position & 31) : 0;
+    if (is_all_patches()) allowed &= touched;
     if (touched & ((1U << SIZE) - 1)) {
         const uint32_t *patched = patches->logits + patch_entry(patches, position);
         UNROLL
@@ -108,20 +131,24 @@ DEVICE bool is_hot(int vector, float lowest) {
            on_chip()->tile_maxima[vector & (TILES - 1)] >= lowest;
 }
 
-// The bits of the token's logit in the one thread that holds it, and 0 in all others.
+// The bits of the token's logit and draft probability in the one thread that holds it, and 0 in all
+// others.
 template <int DTYPE>
-DEVICE_CALL uint32_t own_logit_bits(int id) {
+DEVICE_CALL uint64_t own_token_bits(int id) {
     constexpr int SIZE = Vector<DTYPE>::SIZE;
     const Slice *slice = &on_chip()->slice;
     const int position = id - slice->first_id;
     if (thread_index() != 0 || !is_below(position, slice->vectors * SIZE)) return 0;
+    const float draft_prob =
+        weighs_draft(&on_chip()->task) ? fetch_from(ARG_DRAFT_PROBS, id) : 0.0F;
     const Vector<DTYPE> logits =
         logits_of<DTYPE>(fetch<DTYPE>(slice, position / SIZE), position / SIZE);
-    return bits_of(element_of(logits, position % SIZE));
+    return (uint64_t)bits_of(draft_prob) << 32 | bits_of(element_of(logits, position % SIZE));
 }
 
-SHARED float row_logit(Row *row, int id) {
-    return float_of((uint32_t)cluster_total(FOR_DTYPE(row, own_logit_bits, id)));
+SHARED TokenValues row_token(Row *row, int id) {
+    const uint64_t bits = cluster_total(FOR_DTYPE(row, own_token_bits, id));
+    return TokenValues{float_of((uint32_t)bits), float_of((uint32_t)(bits >> 32))};
 }
 
 #endif

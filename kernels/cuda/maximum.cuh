@@ -5,10 +5,7 @@
 #include "groups.cuh"
 #include "load.cuh"
 #include "rough.cuh"
-
-#define KEY_OF_NAN 0xFFFFFFFFU
-
-DEVICE uint32_t key_keeping_nan(float value) { return value == value ? key_of(value) : KEY_OF_NAN; }
+#include "shortlist.cuh"
 
 template <int DTYPE>
 DEVICE float largest_of(Vector<DTYPE> values) {
@@ -119,9 +116,9 @@ DEVICE int skip_whole(const Slice *slice, int vector) {
     return is_whole(slice, vector) ? end + ((vector - end) & (THREADS - 1)) : vector;
 }
 
-// Fills this thread's tile maxima.
+// Fills this thread's tile maxima, and returns the smallest element where those are weights.
 template <int DTYPE>
-DEVICE GroupKeys scan_slice(float rough_scale) {
+DEVICE float scan_slice(float rough_scale) {
     const Slice slice = on_chip()->slice;
     Rough rough = start_rough(rough_scale);
     float min = scan_whole_vectors<DTYPE>(&slice, on_chip()->edited ? 0 : slice.vectors, &rough);
@@ -137,20 +134,33 @@ DEVICE GroupKeys scan_slice(float rough_scale) {
                 min = fminf(min, logits.at[i]);
     }
     if (rough_scale > 0.0F) publish_rough(rough);
+    return min;
+}
 
+DEVICE GroupKeys find_group_keys(const Row *row) {
+    OnChip *chip = on_chip();
+    float min = 0.0F;
+    if (is_all_patches()) {
+        NO_UNROLL
+        for (int tile = thread_index(); tile < TILES; tile += THREADS)
+            chip->tile_maxima[tile] = value_of_key(chip->tile_keys[tile]);
+    } else {
+        min = FOR_DTYPE(row, scan_slice, row->rough_scale);
+    }
     GroupKeys keys;
-    const float *tiles = &on_chip()->tile_maxima[thread_index()];
+    const float *tiles = &chip->tile_maxima[thread_index()];
     UNROLL
     for (int group = 0; group < GROUPS_PER_THREAD; group++)
         keys.at[group] = key_keeping_nan(
             max_keeping_nan(tiles[group * THREADS], tiles[(group + GROUPS_PER_THREAD) * THREADS]));
-    if (min < 0.0F && !on_chip()->from_logits) keys.at[0] = KEY_OF_NAN;
+    if (min < 0.0F && !chip->from_logits) keys.at[0] = KEY_OF_NAN;
+    if (row->saw_bad_id) keys.at[0] = KEY_OF_BAD_ID;
     return keys;
 }
 
 SHARED float row_max(Row *row) {
     OnChip *chip = on_chip();
-    GroupKeys keys = FOR_DTYPE(row, scan_slice, row->rough_scale);
+    GroupKeys keys = find_group_keys(row);
     row->peers_may_read = cluster_blocks() > 1;
     if (row->peers_may_read) keys = merge_groups(keys);
     uint32_t key = 0;
@@ -169,7 +179,28 @@ SHARED float row_max(Row *row) {
         if (lane_index() == 0) chip->rough_total = total;
     }
     block_sync(); // the counts and the total are complete
+    if (is_all_patches() && fabsf(row->max) <= FLT_MAX) {
+        FOR_DTYPE(row, try_to_list, KEEP_ALL, row->max);
+        row->peers_may_read = false;
+    }
     return row->max;
+}
+
+DEVICE_CALL RoundingErrors find_rounding_errors(RoundingTest test) {
+    const Strip *logits = strip(ARG_LOGITS);
+    RoundingErrors errors = {0, 0};
+    NO_UNROLL
+    for (int id = on_chip()->rank * THREADS + thread_index(); id < logits->length;
+         id += cluster_blocks() * THREADS)
+        note_rounding(&errors, &test, strip_address(logits, id), logits->dtype);
+    errors.up = cluster_max(errors.up);
+    errors.down = cluster_max(errors.down);
+    return errors;
+}
+
+// Wider dtypes all take the float32 kernel.
+SHARED RoundingErrors row_rounding(Row *row, const RoundingTest *test) {
+    return row->dtype == DTYPE_FLOAT32 ? find_rounding_errors(*test) : RoundingErrors{0, 0};
 }
 
 DEVICE_CALL bool own_draft_is_sound() {

@@ -1,5 +1,5 @@
 // Works out the logits of a slice's tokens that sparse biases and penalties touch, in time linear
-// in their number. Every block reads all the ids, so all agree on whether one is out of range.
+// in their number.
 #ifndef SAMPLER_CUDA_PATCHES_CUH
 #define SAMPLER_CUDA_PATCHES_CUH
 
@@ -48,18 +48,18 @@ DEVICE void fetch_ids(const Strip *ids, uint32_t first, uint32_t count, int64_t 
 
 DEVICE void record_edit(const Patches *patches, OperandId source, int position, uint32_t place,
                         int prompt) {
-    // Unmarked if the caller changed the ids between the two steps.
+    // Unmarked if it is not among allowed_ids, or the caller changed the ids between the two steps.
     if (!(patches->touched[position >> 5] >> (position & 31) & 1)) return;
     const uint32_t entry = patch_entry(patches, position);
     if (source == ARG_BIAS_IDS) {
-        atomic_max(&patches->bias_ends[entry], place + 1);
+        atomic_max(&patches->logits[entry], place + 1);
         return;
     }
     atomic_or(&patches->history[entry], IN_HISTORY);
     if (place >= (uint32_t)prompt) atomic_add(&patches->history[entry], 1);
 }
 
-// Visits the first `count` ids of the history, draft or bias. Returns false if one that this
+// Visits the first `count` ids of a list. Returns false if one that this
 // thread saw is out of range.
 DEVICE_CALL bool visit_ids(PatchStep step, OperandId source, int count, int prompt, int positions) {
     const Patches patches = on_chip()->patches;
@@ -71,7 +71,7 @@ DEVICE_CALL bool visit_ids(PatchStep step, OperandId source, int count, int prom
         fetch_ids(&ids, first, count, fetched);
         UNROLL
         for (int i = 0; i < IDS_AT_ONCE; i++) {
-            in_range &= id_in_range(fetched[i], slice->length);
+            in_range &= id_in_range(source, fetched[i], slice->length);
             if ((uint64_t)fetched[i] >= (uint64_t)slice->length) continue;
             const int position = (int)fetched[i] - slice->first_id;
             if (!is_below(position, positions)) continue;
@@ -86,6 +86,8 @@ DEVICE_CALL bool visit_ids(PatchStep step, OperandId source, int count, int prom
 
 DEVICE bool visit_all_ids(PatchStep step, int positions) {
     const Task *task = &on_chip()->task;
+    if (step == MARK_TOKENS && is_all_patches())
+        return visit_ids(step, ARG_ALLOWED_IDS, strip(ARG_ALLOWED_IDS)->length, 0, positions);
     bool in_range =
         visit_ids(step, ARG_HISTORY, history_length(task), prompt_length(task), positions);
     in_range &= visit_ids(step, ARG_DRAFT_TOKENS, earlier_drafts(task), 0, positions);
@@ -102,9 +104,9 @@ DEVICE void assign_entries(const Patches *patches, int words) {
             const int position = word * 32 + lowest_bit(bits);
             if (!strip(ARG_LOGITS)->inlined)
                 prefetch(strip_address(strip(ARG_LOGITS), on_chip()->slice.first_id + position));
-            patches->logits[entry] = position;
+            patches->positions[entry] = position;
             patches->history[entry] = 0;
-            patches->bias_ends[entry] = 0;
+            patches->logits[entry] = 0;
         }
     }
 }
@@ -113,33 +115,41 @@ DEVICE float fetch_from(OperandId source, int place) {
     return fetch_float(strip_address(strip(source), place), strip(source)->dtype);
 }
 
-DEVICE void work_out_logits(const Patches *patches) {
+DEVICE void work_out_logits(const Patches *patches, int vector_shift) {
     const Task *task = &on_chip()->task;
     for (uint32_t entry = thread_index(); entry < on_chip()->patch_count; entry += THREADS) {
-        const int id = on_chip()->slice.first_id + (int)patches->logits[entry];
-        const int bias_end = has_dense_bias(task) ? id + 1 : (int)patches->bias_ends[entry];
+        const int position = (int)patches->positions[entry];
+        const int id = on_chip()->slice.first_id + position;
+        const int bias_end = has_dense_bias(task) ? id + 1 : (int)patches->logits[entry];
         const uint32_t history = patches->history[entry];
         float logit = fetch_from(ARG_LOGITS, id);
         if (bias_end > 0) logit += fetch_from(ARG_BIAS, bias_end - 1);
         if (history) logit = penalised(task, logit, (float)(history & ~IN_HISTORY));
+        if (is_all_patches()) {
+            if (!mask_allows(strip(ARG_ALLOWED), id)) logit = -INFINITY;
+            atomic_max(&on_chip()->tile_keys[position >> vector_shift & (TILES - 1)],
+                       key_keeping_nan(logit));
+        }
         patches->logits[entry] = bits_of(logit);
     }
 }
 
-// Returns false for an id out of range.
-DEVICE_CALL bool build_patches(int words) {
+// A vector holds 2^vector_shift positions. Returns false if this thread saw an id out of range.
+DEVICE_CALL bool build_patches(int words, int vector_shift) {
     const Patches *patches = &on_chip()->patches;
     for (int word = thread_index(); word < words; word += THREADS) patches->touched[word] = 0;
+    for (int tile = thread_index(); tile < TILES && is_all_patches(); tile += THREADS)
+        on_chip()->tile_keys[tile] = key_of(-INFINITY);
     block_sync(); // the bitmap is clear before any bit is set
-    // The total's barriers also complete the bitmap.
-    if (block_total(!visit_all_ids(MARK_TOKENS, words * 32)) > 0) return false;
+    bool in_range = visit_all_ids(MARK_TOKENS, words * 32);
+    block_sync(); // the bitmap is complete before it is counted
     assign_entries(patches, words);
     block_sync(); // entries exist before edits are recorded in them
-    visit_all_ids(RECORD_EDITS, words * 32);
+    in_range &= visit_all_ids(RECORD_EDITS, words * 32);
     block_sync(); // counts are complete before they are used
-    work_out_logits(patches);
+    work_out_logits(patches, vector_shift);
     block_sync(); // logits are complete before the row is loaded
-    return true;
+    return in_range;
 }
 
 #endif

@@ -29,13 +29,15 @@ enum {
 };
 
 // The slice's tokens that sparse edits changed. A token's entry is its word's first entry plus
-// the touched tokens before it in that word.
+// the touched tokens before it in that word. Under allowed_ids every allowed token is a patch, and
+// the row has no others.
 typedef struct {
     uint32_t *touched;       // a bit for each position; NULL where the row has no sparse edits
     uint32_t *first_entries; // for each word of that
-    uint32_t *logits;        // by entry; until the logit is worked out, the position
-    uint32_t *history;       // by entry: IN_HISTORY, and the count after the prompt
-    uint32_t *bias_ends;     // by entry: one past the last place in `bias_ids` that names it
+    // By entry. Until the logit is worked out, one past the last place in `bias_ids` that names it.
+    uint32_t *logits;
+    uint32_t *positions; // by entry
+    uint32_t *history;   // by entry: IN_HISTORY, and the count after the prompt
 } Patches;
 
 // The keys from `lowest` to `highest`.
@@ -105,7 +107,10 @@ typedef struct {
     bool operand_in_range[WARP_LANES];
 
     // From the first pass.
-    float tile_maxima[TILES];
+    union {
+        float tile_maxima[TILES];
+        uint32_t tile_keys[TILES]; // while patches are merged into them, under allowed_ids
+    };
     alignas(16) uint32_t published_keys[2 * THREADS]; // peers read these
     RoughShare rough_shares[WARPS];                   // and these
     alignas(16) uint32_t warp_keys[WARPS];
@@ -153,8 +158,9 @@ typedef struct {
     int dtype;         // a constant once the kernel is inlined
     float rough_scale; // of the weights that row_max sums roughly, or 0
     float max;
-    // Peers read a block's maxima, so it must not exit before another cluster barrier. The first
-    // primitive after row_max always passes one.
+    bool saw_bad_id; // in this thread
+    // Peers read a block's settings and maxima, so it must not exit before another cluster barrier.
+    // The first primitive after row_max always passes one.
     bool peers_may_read;
 } Row;
 
@@ -166,11 +172,19 @@ typedef struct {
 
 #include "../common/primitives.h"
 
+// Both outrank every number, so a maximum brings them to every block.
+#define KEY_OF_BAD_ID (OUT_OF_RANGE_BITS | 0x80000000U)
+#define KEY_OF_NAN 0xFFC00000U
+
+DEVICE uint32_t key_keeping_nan(float value) { return value == value ? key_of(value) : KEY_OF_NAN; }
+
 DEVICE int cluster_blocks() { return 1 << on_chip()->cluster_shift; }
 DEVICE const OnChip *chip_among(int blocks, int rank) {
     return blocks > 1 ? cluster_peer(on_chip(), rank) : on_chip();
 }
 DEVICE const Strip *strip(OperandId id) { return task_strip(&on_chip()->task, id); }
+
+DEVICE bool is_all_patches() { return strip(ARG_ALLOWED_IDS)->given; }
 
 DEVICE bool in_range(Range range, uint64_t key) {
     return key >= range.lowest && key <= range.highest;
@@ -204,8 +218,9 @@ DEVICE void pose_query(Measure measure, Rank cut, Range range, uint64_t target, 
 
 SHARED int row_workers(const Row *) { return on_chip()->replicas * cluster_blocks() * THREADS; }
 
+// A replica gets the same draws whether it finds the row good or bad.
 SHARED int row_worker(const Row *) {
-    return (on_chip()->replica * cluster_blocks() + on_chip()->rank) * THREADS + thread_index();
+    return (on_chip()->rank * on_chip()->replicas + on_chip()->replica) * THREADS + thread_index();
 }
 
 SHARED void record_bad_row(uint64_t *first_bad_row, uint64_t record) {

@@ -17,9 +17,31 @@ DEVICE void prefetch_start(OperandId id) {
     if (position < source->length && !source->inlined) prefetch(strip_address(source, position));
 }
 
-// Fills in what a block knows from the start. Returns false if a setting or id is out of range.
+// Blocks that read a changing setting for themselves could disagree about it, and so about their
+// barriers. A barrier must follow.
 template <int DTYPE>
-DEVICE bool open_row(const Launch *launch) {
+DEVICE void copy_first_blocks_task(const Launch *launch, int rank) {
+    OnChip *chip = on_chip();
+    cluster_publish(); // the first block has started, and has filled its task
+    if (rank == 0) return;
+    const OnChip *first = cluster_peer(chip, 0);
+    const int id = thread_index();
+    if (id < FIRST_VECTOR_ARG)
+        chip->task.settings[id] = first->task.settings[id];
+    else if (id < OPERAND_COUNT)
+        chip->task.strips[id - FIRST_VECTOR_ARG] = first->task.strips[id - FIRST_VECTOR_ARG];
+    if (id < WARP_LANES) chip->operand_in_range[id] = first->operand_in_range[id];
+    if (id == THREADS - 1) {
+        // The first block's slice starts in the row that it chose, which fixes every other slice.
+        Strip logits = *task_strip(&first->task, ARG_LOGITS);
+        logits.data = (char *)first->slice.origin - first->slice.first_id * logits.step;
+        chip->slice = slice_of<DTYPE>(&logits, rank, launch->slice_vectors);
+    }
+}
+
+// Fills in what a block knows from the start. Returns false if a setting is out of range.
+template <int DTYPE>
+DEVICE bool read_task(const Launch *launch) {
     const Job *job = &launch->job;
     OnChip *chip = on_chip();
     const int shift = launch->cluster_shift;
@@ -31,18 +53,16 @@ DEVICE bool open_row(const Launch *launch) {
     const Strip logits = read_strip(job, ARG_LOGITS, &index);
     const Slice slice = slice_of<DTYPE>(&logits, rank, launch->slice_vectors);
     // The first logits come from memory while the settings do.
-    if (mapped)
+    if (mapped && !job_has(job, ARG_ALLOWED_IDS))
         prefetch_vector(&slice,
                         slice.first_whole + thread_index() * (CACHE_LINE_BYTES / VECTOR_BYTES));
 
     // Operands are spread over the warps, so that their cache misses overlap.
-    if (thread_index() % THREADS_PER_OPERAND == 0) {
+    if (thread_index() % THREADS_PER_OPERAND == 0 && (rank == 0 || !launch->settings_may_change)) {
         const int id = thread_index() / THREADS_PER_OPERAND;
         chip->operand_in_range[id] =
             id >= OPERAND_COUNT || fill_task(&chip->task, job, id, &index, mapped);
     }
-    const bool may_have_edits =
-        launch->patch_capacity > 0 || job_has(job, ARG_BIAS) || job_has(job, ARG_ALLOWED);
     if (thread_index() == THREADS - 1) {
         chip->task.index = index;
         chip->slice = slice;
@@ -59,14 +79,23 @@ DEVICE bool open_row(const Launch *launch) {
         chip->pushed = chip->hot_count = chip->finalist_count = chip->patch_count = 0;
     }
     chip->groups_by_depth[thread_index()] = 0;
+    if (launch->settings_may_change) copy_first_blocks_task<DTYPE>(launch, rank);
     block_sync(); // all of this is written before any is read
-    if (warp_ballot(!chip->operand_in_range[lane_index()])) return false;
-    if (!may_have_edits) return true;
+    return !warp_ballot(!chip->operand_in_range[lane_index()]);
+}
 
-    prefetch_start(ARG_HISTORY);
-    prefetch_start(ARG_ALLOWED);
-    const bool sparse = has_sparse_edits(&chip->task);
-    const int words = slice_words(logits.length, DTYPE, shift);
+// Returns false if this thread saw an id out of range.
+template <int DTYPE>
+DEVICE bool prepare_edits(const Launch *launch) {
+    const Job *job = &launch->job;
+    OnChip *chip = on_chip();
+    if (launch->patch_capacity == 0 && !job_has(job, ARG_BIAS) && !job_has(job, ARG_ALLOWED))
+        return true;
+
+    if (history_length(&chip->task) > 0) prefetch_start(ARG_HISTORY);
+    prefetch_start(is_all_patches() ? ARG_ALLOWED_IDS : ARG_ALLOWED);
+    const bool sparse = has_sparse_edits(&chip->task) || is_all_patches();
+    const int words = slice_words(job_row_length(job), DTYPE, launch->cluster_shift);
     if (thread_index() == 0) {
         uint32_t *table = launch->workspace
                               ? launch->workspace +
@@ -76,20 +105,22 @@ DEVICE bool open_row(const Launch *launch) {
         chip->edited = sparse || has_dense_bias(&chip->task) || job_has(job, ARG_ALLOWED);
     }
     block_sync(); // the table's place is written before it is read
-    return !sparse || build_patches(words);
+    return !sparse || build_patches(words, highest_bit(Vector<DTYPE>::SIZE));
 }
 
 DEVICE float rough_scale(const Job *job) {
-    const Setting *settings = on_chip()->task.settings;
-    if (!expects_estimate(job, settings) || !job->from_logits) return 0.0F;
-    return measure_logits(0.0F, filter_temperature(job, settings)).scale;
+    const Filters filters = active_filters(job, on_chip()->task.settings);
+    if (!top_p_weighs_whole_row(&filters) || !job->from_logits || is_all_patches()) return 0.0F;
+    return measure_logits(0.0F, filters.temperature).scale;
 }
 
 template <int DTYPE>
 KERNEL(THREADS, BLOCKS_PER_SM)
 void row_kernel(KERNEL_PARAMETER Launch launch) {
-    const bool in_range = open_row<DTYPE>(&launch);
-    Row row = {DTYPE, in_range ? rough_scale(&launch.job) : 0.0F, 0.0F, false};
+    const bool in_range = read_task<DTYPE>(&launch);
+    const bool saw_bad_id = in_range && !prepare_edits<DTYPE>(&launch);
+    Row row = {DTYPE, in_range ? rough_scale(&launch.job) : 0.0F, 0.0F, saw_bad_id,
+               launch.settings_may_change};
     run_row(&row, &launch.job, &on_chip()->task, in_range);
     if (row.peers_may_read) cluster_sync(); // no block exits while a peer reads its memory
 }

@@ -154,6 +154,10 @@ Status sampler_gpu_run(Job *job, GpuQueue queue, GpuOutcome *outcome) {
     if (status != STATUS_OK) return status;
     if (job_rows(job) == 0) return end_visit(&visit, cudaSuccess);
 
+    // A history that no row reads is not worth copying. Its length still bounds history_length.
+    Operand *history = &job->operands[ARG_HISTORY];
+    if (history->place == PLACE_HOST && !job_may_penalise(job)) history->place = PLACE_NONE;
+
     OperandId on_host = first_host_operand(job);
     if (on_host == OPERAND_COUNT)
         return end_visit(&visit, launch_job(job, visit.card, &launch_override, queue.stream));

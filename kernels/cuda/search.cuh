@@ -57,7 +57,8 @@ DEVICE_CALL bool narrow_in_list() {
     const OnChip *chip = on_chip();
     // A cut that keeps the whole of a long list leaves too many.
     bool may_fit = chip->query.cut > chip->list_range.lowest;
-    for (; !may_fit || !choose_finalists(); may_fit = true) {
+    for (int step = 0; !may_fit || !choose_finalists(); step++, may_fit = true) {
+        if (step == MOST_SEARCH_STEPS) return false;
         start_step();
         bin_list();
         finish_step(1);

@@ -104,7 +104,7 @@ DEVICE_CALL uint64_t list_boundary() {
     const Search *search = &on_chip()->search;
     const Rank first_rank = search->range.highest;
     const uint64_t target = search->target;
-    for (;;) {
+    for (int step = 0; step < MOST_SEARCH_STEPS; step++) {
         start_step();
         bin_slice<DTYPE>();
         finish_step(cluster_blocks());
@@ -121,6 +121,14 @@ DEVICE_CALL uint64_t list_boundary() {
         if (list_range<DTYPE>(all_fit ? Range{range.lowest, first_rank} : range, all_fit))
             return all_fit ? target : search->target;
     }
+    return 0;
+}
+
+// A constant or masked row is nearly all ties, of which a count needs only the first few. Any token
+// is likely to have their value, and if it has not, the search goes on as it would have.
+DEVICE Rank cut_among_ties(Row *row, uint64_t count) {
+    const float background = row_token(row, on_chip()->slice.length / 3 * 2).logit;
+    return rank_of(fminf(background, row->max), (int)(count + count / 2));
 }
 
 SHARED Rank row_select(Row *row, Measure measure, uint64_t target, Rank within, uint64_t whole) {
@@ -131,6 +139,9 @@ SHARED Rank row_select(Row *row, Measure measure, uint64_t target, Rank within, 
             const Rank floor =
                 groups == 1 ? cut_at_value(row->max) : cut_keeping_at_least(groups, row->max);
             FOR_DTYPE(row, try_to_list, shorter_cut(within, floor), row->max);
+            if (on_chip()->list_floor == NOTHING_LISTED && measure.kind == MEASURE_COUNT)
+                FOR_DTYPE(row, try_to_list, shorter_cut(within, cut_among_ties(row, target)),
+                          row->max);
         }
         if (on_chip()->list_floor == NOTHING_LISTED) break;
         const bool may_reach =
@@ -142,7 +153,8 @@ SHARED Rank row_select(Row *row, Measure measure, uint64_t target, Rank within, 
     } while (groups > 0);
     pose_query(measure, within, range_from(within, row->max), target, BY_RANK);
     target = FOR_DTYPE(row, list_boundary, );
-    return target > 0 ? search_list(measure, within, BY_RANK, target) : within;
+    const Rank cut = target > 0 ? search_list(measure, within, BY_RANK, target) : NOT_FOUND;
+    return cut == NOT_FOUND ? within : cut;
 }
 
 #endif

@@ -3,12 +3,14 @@
 #ifndef SAMPLER_CUDA_SHORT_KERNEL_CUH
 #define SAMPLER_CUDA_SHORT_KERNEL_CUH
 
-#include "../common/softmax.h"
 #include "maximum.cuh"
 
-// The short kernel's shared memory: one value a warp, for each of its two reductions.
+#include "../common/softmax.h"
+#include "../common/verdict.h"
+
+// The short kernel's shared memory: one value a warp, for each of its reductions.
 typedef struct {
-    uint64_t by_warp[2][WARPS];
+    uint64_t by_warp[4][WARPS];
 } TeamExchange;
 
 // Sums, or takes the maximum of values that fit in 32 bits.
@@ -32,6 +34,20 @@ DEVICE uint64_t team_reduce(uint64_t value, bool takes_max, int team, int turn) 
     block_sync(); // all are written before any is read
     return warp_reduce(lane_index() < team / WARP_LANES ? by_warp[warp_index() ^ lane_index()] : 0,
                        takes_max);
+}
+
+// For rows that are rounded to float32. Every thread of the block makes the call.
+DEVICE_CALL bool is_too_fine(Strip logits, float max, float temperature, int team) {
+    const RoundingTest test = rounding_test(true, max, temperature);
+    RoundingErrors errors = {0, 0};
+    const int end =
+        rounding_may_matter(logits.dtype, true, max) && fabsf(max) <= FLT_MAX ? logits.length : 0;
+    NO_UNROLL
+    for (int id = thread_index() & (team - 1); id < end; id += team)
+        note_rounding(&errors, &test, strip_address(&logits, id), logits.dtype);
+    errors.up = (uint32_t)team_reduce(errors.up, true, team, 2);
+    errors.down = (uint32_t)team_reduce(errors.down, true, team, 3);
+    return !rounding_is_harmless(errors, &test);
 }
 
 template <int DTYPE>
@@ -61,7 +77,10 @@ void short_softmax_kernel(KERNEL_PARAMETER Launch launch) {
     const Number sink_given = read_number(job, ARG_SINK, &index);
     const bool settings_in_range = number_in_range(job, ARG_TEMPERATURE, temperature_given) &&
                                    number_in_range(job, ARG_SINK, sink_given);
-    const float temperature = setting_of(ARG_TEMPERATURE, temperature_given).real;
+    // A team's lanes must agree on which reduction they make, even if the setting changes
+    // meanwhile.
+    const float temperature = float_of(warp_shuffle(
+        bits_of(setting_of(ARG_TEMPERATURE, temperature_given).real), lane_index() & -team));
     const float sink = setting_of(ARG_SINK, sink_given).real;
     const Strip dense = read_strip(job, OUT_DENSE, &index);
     const int first_id = vector_id<DTYPE>(&slice, member);
@@ -75,6 +94,11 @@ void short_softmax_kernel(KERNEL_PARAMETER Launch launch) {
         for (int i = 0; i < SIZE; i++) max = max_keeping_nan(max, values[v].at[i]);
     }
     max = value_of_key((uint32_t)team_reduce(key_keeping_nan(max), true, team, 0));
+    if (DTYPE == DTYPE_FLOAT32 && is_wider_than_float32(logits.dtype) &&
+        is_too_fine(logits, max, temperature, team)) {
+        if (member == 0) report_bad_row(job, number, CAUSE_TOO_FINE);
+        max = CANONICAL_NAN;
+    }
 
     // At temperature 0, the second reduction finds the first token instead of the total.
     const bool greedy = temperature == 0.0F;

@@ -48,6 +48,48 @@ DEVICE bool collect_vector(Rank *found, const Band *band, uint4 raw, int vector)
     return true;
 }
 
+DEVICE void collect_patches(Rank *found, Range range) {
+    OnChip *chip = on_chip();
+    for (uint32_t entry = thread_index(); entry < chip->patch_count; entry += THREADS) {
+        const Rank token = rank_of(float_of(chip->patches.logits[entry]),
+                                   chip->slice.first_id + (int)chip->patches.positions[entry]);
+        if (!in_range(range, token)) continue;
+        const uint32_t place = atomic_add(&chip->staged_count, 1);
+        if (place >= LIST_CAPACITY) return;
+        found[place] = token;
+    }
+}
+
+template <int DTYPE>
+DEVICE void collect_hot_tiles(Rank *found, Range range) {
+    const OnChip *chip = on_chip();
+    // Threads to spare share tiles, so that a few hot tiles take one round trip to memory.
+    const int hot_count = (int)chip->hot_count;
+    const int share_shift =
+        hot_count > THREADS / 2 ? 0 : highest_bit(THREADS) - highest_bit(2 * hot_count + 1);
+    const int first_offset = (thread_index() & ((1 << share_shift) - 1)) * TILES;
+    const Band band = band_of(range);
+    const int vectors_with_ties =
+        smaller(chip->slice.vectors,
+                divide_up(band.lowest.last_id + 1 - chip->slice.first_id, Vector<DTYPE>::SIZE));
+    bool has_room = true;
+    for (int hot = thread_index() >> share_shift; hot < hot_count && has_room;
+         hot += THREADS >> share_shift) {
+        const int stride = TILES << share_shift;
+        int vector = chip->hot_tiles[hot] + first_offset;
+        // A tile with nothing above the last token's ties is of no use past that token.
+        const int vectors = chip->tile_maxima[chip->hot_tiles[hot]] >= band.lowest.lowest_after
+                                ? chip->slice.vectors
+                                : vectors_with_ties;
+        uint4 next_raw = vector < vectors ? fetch<DTYPE>(&chip->slice, vector) : uint4{0, 0, 0, 0};
+        for (; vector < vectors && has_room; vector += stride) {
+            const uint4 raw = next_raw;
+            if (vector + stride < vectors) next_raw = fetch<DTYPE>(&chip->slice, vector + stride);
+            has_room = collect_vector<DTYPE>(found, &band, raw, vector);
+        }
+    }
+}
+
 // Collects this slice's tokens, straight into the list where the block is alone. Returns their
 // number, or anything over LIST_CAPACITY.
 template <int DTYPE>
@@ -57,26 +99,10 @@ DEVICE int collect_slice(Range range) {
     if (thread_index() == 0) chip->staged_count = 0;
     list_hot_tiles(rank_value(range.lowest));
     block_sync(); // the hot tiles are all listed
-
-    // Threads to spare share tiles, so that a few hot tiles take one round trip to memory.
-    const int hot_count = (int)chip->hot_count;
-    const int vectors = chip->slice.vectors;
-    const int share_shift =
-        hot_count > THREADS / 2 ? 0 : highest_bit(THREADS) - highest_bit(2 * hot_count + 1);
-    const int first_offset = (thread_index() & ((1 << share_shift) - 1)) * TILES;
-    const Band band = band_of(range);
-    bool has_room = true;
-    for (int hot = thread_index() >> share_shift; hot < hot_count && has_room;
-         hot += THREADS >> share_shift) {
-        const int stride = TILES << share_shift;
-        int vector = chip->hot_tiles[hot] + first_offset;
-        uint4 next_raw = vector < vectors ? fetch<DTYPE>(&chip->slice, vector) : uint4{0, 0, 0, 0};
-        for (; vector < vectors && has_room; vector += stride) {
-            const uint4 raw = next_raw;
-            if (vector + stride < vectors) next_raw = fetch<DTYPE>(&chip->slice, vector + stride);
-            has_room = collect_vector<DTYPE>(found, &band, raw, vector);
-        }
-    }
+    if (is_all_patches())
+        collect_patches(found, range);
+    else
+        collect_hot_tiles<DTYPE>(found, range);
     block_sync(); // the tokens are all collected
 
     if (thread_index() == 0) chip->hot_count = 0;

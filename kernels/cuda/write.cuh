@@ -120,7 +120,7 @@ SHARED void row_write(Row *row, const Output *output, Rank cut) {
 }
 
 // A listed token's place is the number of tokens ahead of it.
-DEVICE void write_top_range(const Output *output, Range range, int first_place) {
+DEVICE void write_top_range(const Output *output, Range range, int first_place, int count) {
     const OnChip *chip = on_chip();
     const int listed = chip->listed;
     for (int i = thread_index(); i < listed && chip->rank == 0; i += THREADS) {
@@ -129,18 +129,22 @@ DEVICE void write_top_range(const Output *output, Range range, int first_place) 
         int place = first_place;
         for (int other = 0; other < listed; other++)
             place += in_range(Range{rank + 1, range.highest}, chip->list[other]);
-        if (place < strip(OUT_TOP_IDS)->length) write_top_token(&chip->task, output, place, rank);
+        if (place < count) write_top_token(&chip->task, output, place, rank);
     }
 }
 
 // A token for each thread at a time, as the work of placing grows with the square of their number.
 SHARED void row_write_top(Row *row, const Output *output, int count) {
+    // A place stays empty where the row changes meanwhile.
+    for (int place = thread_index(); place < count && on_chip()->rank == 0; place += THREADS)
+        write_top_padding(&on_chip()->task, place, -INFINITY);
+    block_sync(); // the padding is written before any token is written over it
     Range range = range_from(0, row->max);
     for (int first = 0; first < count; first += THREADS) {
         range.lowest = row_select(row, measure_count(), (uint64_t)smaller(first + THREADS, count),
                                   KEEP_ALL, 0);
         if (!is_listed(range.lowest) && !FOR_DTYPE(row, list_range, range, false)) return;
-        write_top_range(output, range, first);
+        write_top_range(output, range, first, count);
         range.highest = range.lowest - 1;
     }
 }

@@ -1,0 +1,52 @@
+// Which of a row's filters are on. Kernels and the launch table all ask here.
+#ifndef SAMPLER_COMMON_ACTIVE_FILTERS_H
+#define SAMPLER_COMMON_ACTIVE_FILTERS_H
+
+#include "task.h"
+
+typedef struct {
+    float temperature; // of the weights that min_p and top_p see
+    float min_p;       // 0 where off
+    uint64_t top_p;    // a fraction of 2^64, or TOP_P_OFF
+    int top_k;         // 0 where off
+    bool keep_ties;
+    // Whether top_p takes its share of what these keep, and not of the whole row.
+    bool top_p_after_top_k;
+    bool top_p_after_min_p;
+} Filters;
+
+// Reads only the settings of the four filters.
+SHARED_WITH_HOST Filters active_filters(const Job *job, const Setting *settings) {
+    const bool greedy = settings[ARG_TEMPERATURE].real == 0.0F;
+    const int64_t top_k = greedy ? 1 : settings[ARG_TOP_K].integer;
+    Filters filters;
+    filters.temperature =
+        greedy || job->order == ORDER_LLAMA_CPP ? 1.0F : settings[ARG_TEMPERATURE].real;
+    filters.min_p = settings[ARG_MIN_P].real;
+    filters.top_p = top_k == 1 ? TOP_P_OFF : settings[ARG_TOP_P].fraction;
+    filters.top_k = top_k > 0 && top_k < job_row_length(job) ? (int)top_k : 0;
+    filters.keep_ties = job->keep_ties && !greedy;
+    filters.top_p_after_top_k = filters.top_k > 0 && job->order != ORDER_JOINT;
+    filters.top_p_after_min_p = filters.min_p > 0.0F && job->order == ORDER_VLLM;
+    return filters;
+}
+
+// The filters that are on for every row of a job: a setting that differs by row counts as off.
+SHARED_WITH_HOST Filters filters_of_all_rows(const Job *job) {
+    const int ids[] = {ARG_TEMPERATURE, ARG_TOP_K, ARG_TOP_P, ARG_MIN_P};
+    Setting settings[FIRST_VECTOR_ARG];
+    for (int i = 0; i < 4; i++) {
+        Number number = job->operands[ids[i]].scalar;
+        if (differs_by_row(job, ids[i]))
+            number.real = ids[i] == ARG_TEMPERATURE || ids[i] == ARG_TOP_P;
+        settings[ids[i]] = setting_of(ids[i], number);
+    }
+    return active_filters(job, settings);
+}
+
+SHARED_WITH_HOST bool top_p_weighs_whole_row(const Filters *filters) {
+    return filters->top_p != TOP_P_OFF && !filters->top_p_after_top_k &&
+           !filters->top_p_after_min_p;
+}
+
+#endif
