@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from . import adapters, cpu, engines, inputs, overheads
+from . import adapters, cliffs, cpu, engines, inputs, overheads
 from .cells import AXES, Cell, default_grid, full_grid, gpu_grid
 from .peers import Prepare, best_numpy, llama_cpp, pytorch
 from .results import Run, describe_machine
@@ -55,6 +55,12 @@ def run_overheads(_: argparse.Namespace) -> None:
     print(Run(describe_machine("numpy", "torch"), figures=overheads.measure()).text())
 
 
+def run_cliffs(_: argparse.Namespace) -> None:
+    run = Run(describe_machine("numpy"), figures=cliffs.measure())
+    print(run.text())
+    run.save(OUTPUT / "cliffs.json")
+
+
 def run_gpu(options: argparse.Namespace) -> None:
     from .gpu import run
 
@@ -97,6 +103,9 @@ def parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("overheads", help="call cost, two threads and scratch memory")
     command.set_defaults(action=run_overheads)
+
+    command = commands.add_parser("cliffs", help="odd inputs beside their ordinary neighbours")
+    command.set_defaults(action=run_cliffs)
 
     command = commands.add_parser("gpu", parents=[filters], help="time kernels and sweep launches")
     command.set_defaults(action=run_gpu)

@@ -132,7 +132,7 @@ def render(name: str, run: Run, folder: Path) -> str:
         parts += [results_table(usual), *summary(run)]
     elif name == "cpu-avx2":
         parts += summary(run)
-    else:
+    elif run.results:
         parts.append(results_table(run.results))
     if run.figures:
         rows = (

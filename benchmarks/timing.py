@@ -1,4 +1,4 @@
-"""The median wall time of a call."""
+"""The wall time of a call."""
 
 import statistics
 import timeit
@@ -22,3 +22,13 @@ def median_microseconds(calls: Sequence[Call], seconds: float) -> float:
         samples = max(FEWEST_SAMPLES, int(seconds / len(calls) / (once * number)))
         medians.append(statistics.median(timer.repeat(samples, number)) / number)
     return statistics.median(medians) * 1e6
+
+
+def mean_microseconds(calls: Sequence[Call], seconds: float) -> float:
+    """Goes round the calls for about `seconds`; the median of the rounds' means."""
+
+    def one_round() -> None:
+        for call in calls:
+            call()
+
+    return median_microseconds([one_round], seconds) / len(calls)

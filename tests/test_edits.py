@@ -90,12 +90,14 @@ def test_penalties_without_history_do_nothing(backend):
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
 def test_an_id_out_of_range_is_named_wherever_it_lies(dtype):
-    for length, bad in product([3, 64, 71], [-2, 10]):
+    for length, (name, bad) in product(
+        [3, 64, 71], [("history", 10), ("allowed_ids", 10), ("allowed_ids", -2)]
+    ):
         for position in range(length):
-            history = np.full(length, 9, dtype)
-            history[position] = bad
-            with pytest.raises(ValueError, match=f"got {bad} at position {position}"):
-                sampler.sample(np.zeros(10), history=history)
+            ids = np.full(length, 9, dtype)
+            ids[position] = bad
+            with pytest.raises(ValueError, match=f"{name} .* got {bad} at position {position}"):
+                sampler.sample(np.zeros(10), **{"history": [], name: ids}, presence_penalty=1)
 
 
 def test_a_banned_token_is_minus_infinity_whatever_it_held(backend):

@@ -20,7 +20,7 @@ def build(folder, compiler, *flags):
         setup = runpy.run_path("setup.py")
         patterns = [pattern for pattern in setup["C_SOURCES"] if pattern.startswith("kernels")]
         command = [compiler, *setup["C_FLAGS"], *flags]
-        jobs = [(command, path) for path in setup["sources"]([*patterns, "tests/native/*.c"])]
+        jobs = [(command, path) for path in setup["sources"]([*patterns, "tests/native/digest.c"])]
         objects = setup["compile_all"](jobs, Path("build/native"))
         subprocess.run([*command, *objects, "-lm", "-o", program], check=True)
     return program

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -100,12 +101,9 @@ def test_flush_to_zero_changes_no_bit_and_is_left_on(rng):
     assert_same_bits(flushed, expected)
 
 
-@pytest.mark.parametrize("length", [8, 1 << 20])
-def test_ctrl_c_gets_through_a_long_batch(length):
+@contextmanager
+def ctrl_c_once_written(out):
     """The signal comes from another Python thread, so the GIL must be free too."""
-    rows = 1 << 30 if length == 8 else 1 << 20  # minutes of work
-    logits = np.broadcast_to(np.linspace(0, 1, length, dtype=np.float32), (rows, length))
-    out = np.zeros(rows, np.int32)  # untouched pages cost nothing
 
     def interrupt_once_started():
         while not out[:100].any():
@@ -115,11 +113,57 @@ def test_ctrl_c_gets_through_a_long_batch(length):
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=interrupt_once_started, daemon=True).start()
     try:
-        with pytest.raises(KeyboardInterrupt):
-            sampler.sample(logits, seed=1, out=out)
+        yield
     finally:
         signal.signal(signal.SIGINT, handler)
+
+
+@pytest.mark.parametrize("length", [8, 1 << 20])
+def test_ctrl_c_gets_through_a_long_batch(length):
+    rows = 1 << 30 if length == 8 else 1 << 20  # minutes of work
+    logits = np.broadcast_to(np.linspace(0, 1, length, dtype=np.float32), (rows, length))
+    out = np.zeros(rows, np.int32)  # untouched pages cost nothing
+    with pytest.raises(KeyboardInterrupt), ctrl_c_once_written(out):
+        sampler.sample(logits, seed=1, out=out)
     assert not out[-100:].any()
+
+
+def test_ctrl_c_gets_through_the_draws_of_one_row():
+    out = np.zeros(2**31 - 1, np.int32)  # a minute of work
+    with pytest.raises(KeyboardInterrupt), ctrl_c_once_written(out):
+        sampler.sample(np.zeros(100), num_samples=out.size, out=out)
+    assert not out[2**27 :][:100].any()
+
+
+@pytest.mark.skipif("SAMPLER_SANITIZE" in os.environ, reason="sanitizers pad every frame")
+def test_every_function_runs_on_a_small_stack(python):
+    program = """
+import threading, sampler
+from sampler._check import example_calls
+calls = [*example_calls(3, 50_257, "f4"), *example_calls(40, 300, "f2")]
+expected, results = [call.result_bytes() for call in calls], []
+threading.stack_size(64 << 10)
+thread = threading.Thread(target=lambda: results.extend(call.result_bytes() for call in calls))
+thread.start()
+thread.join()
+print(results == expected)
+"""
+    assert python("-c", program) == "True\n"
+
+
+@linux_only
+@pytest.mark.skipif("SAMPLER_SANITIZE" in os.environ, reason="sanitizers hold on to freed memory")
+def test_threads_keep_no_scratch_of_a_huge_row(python):
+    program = """
+import resource, numpy as np, sampler
+resident = lambda: int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
+logits = np.random.default_rng(0).standard_normal((4, 2**24), np.float32)
+sampler.set_num_threads(4)
+before = resident()
+sampler.sample(logits, top_p=0.9)
+print(resident() - before)
+"""
+    assert int(python("-c", program)) < 8 << 20
 
 
 @pytest.mark.parametrize("rows", [2**36, 2**40])

@@ -1,0 +1,225 @@
+"""Another thread writes to an argument during the call. The result is then unspecified, but the
+call ends, every id in it is in range, and under .ci/sanitize no access strays."""
+
+import ctypes
+import subprocess
+import threading
+import time
+from contextlib import contextmanager, suppress
+from itertools import cycle, islice
+from pathlib import Path
+
+import emulator
+import numpy as np
+import pytest
+from inputs import LARGEST, bitmask, rows
+
+import sampler
+
+ROWS, LENGTH, HUGE = 2, 9000, 2**40
+UNWRITTEN = -(2**30)
+
+
+@pytest.fixture(scope="module")
+def racing(tmp_path_factory):
+    library = tmp_path_factory.mktemp("writer") / "writer.so"
+    source = Path(__file__).parent / "native/writer.c"
+    subprocess.run(["cc", "-O1", "-shared", "-fPIC", source, "-o", library], check=True)
+    keep_writing = ctypes.CDLL(library).keep_writing
+    keep_writing.argtypes = [*[ctypes.c_void_p] * 2, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p]
+
+    @contextmanager
+    def race(address, versions):
+        versions, stop = np.stack(versions), ctypes.c_int()
+        arguments = address, versions.ctypes.data, versions[0].nbytes, len(versions)
+        writer = threading.Thread(target=keep_writing, args=(*arguments, ctypes.addressof(stop)))
+        writer.start()
+        try:
+            yield
+        finally:
+            stop.value = 1
+            writer.join()
+
+    return race
+
+
+class OnHost:
+    """Calls are quick, so they go on for a time."""
+
+    module = sampler
+
+    def place(self, array):
+        array = array.copy()
+        return array, array.ctypes.data
+
+    def fetch(self, array):
+        return array
+
+    def repeat(self, calls):
+        end = time.monotonic() + 0.4
+        for number, call in enumerate(cycle(calls)):
+            if number >= len(calls) and time.monotonic() > end:
+                return
+            yield call
+
+
+class OnEmulator:
+    """The host can write to managed memory while a kernel reads it."""
+
+    def __init__(self):
+        self.module = emulator.load()
+
+    def place(self, array):
+        tensor = emulator.to_device(array, "managed")
+        return tensor, tensor.address
+
+    def fetch(self, tensor):
+        return tensor.numpy()
+
+    def repeat(self, calls):
+        for number, call in enumerate(islice(cycle(calls), max(len(calls), 12))):
+            with emulator.configured(cluster_blocks=[4, 1, 2][number % 3], order=number):
+                yield call
+
+
+@pytest.fixture(params=[OnHost, OnEmulator])
+def where(request):
+    return request.param()
+
+
+def assert_between(values, low, high):
+    assert np.all((low <= values) & (values <= high)), values
+
+
+def call_in_range(where, function, arguments):
+    """`function` is a name, or for `sample` the number of draws."""
+    arguments = dict(arguments)
+    logits = arguments.pop("logits")
+    tokens, draft, q = (arguments.pop(name) for name in ("tokens", "draft_tokens", "draft_probs"))
+    if isinstance(function, int):
+        out, _ = where.place(np.full((ROWS, function), UNWRITTEN))
+        where.module.sample(
+            logits[:, 0], num_samples=function, out=out, invalid_token=-1, **arguments
+        )
+        assert_between(where.fetch(out), -1, LENGTH - 1)
+    elif function == "logprobs":
+        scores = where.module.logprobs(logits[:, 0], tokens, top_n=70, **arguments)
+        assert_between(where.fetch(scores.top_ids), -1, LENGTH - 1)
+        for count in (scores.rank, scores.kept):
+            assert_between(where.fetch(count), 0, LENGTH)
+    elif function.startswith("verify"):
+        arguments.pop("indices", None)
+        q = q if function == "verify with probabilities" else None
+        verified = where.module.verify_draft(logits, draft, q, invalid_token=-1, **arguments)
+        assert_between(where.fetch(verified.tokens), -1, LENGTH - 1)
+        assert_between(where.fetch(verified.count), 1, 2)
+    else:
+        assert where.fetch(getattr(where.module, function)(logits[:, 0], **arguments)).shape == (
+            ROWS,
+            LENGTH,
+        )
+
+
+FUNCTIONS = [
+    1,
+    40,
+    600,
+    "logprobs",
+    "masked_probs",
+    "mask_logits",
+    "verify",
+    "verify with probabilities",
+]
+SETTINGS = [
+    {},
+    {"temperature": 0},
+    {"top_k": 5},
+    {"top_p": 0.9},
+    {"top_k": 3000, "top_p": 0.9},
+    {"top_k": 300, "top_p": 0.5, "order": "vllm", "keep_ties": True},
+    {"min_p": 0.01},
+]
+
+
+def race_calls(where, racing, rng, name, versions, others, settings):
+    logits = rows("wide", rng, 2 * ROWS, LENGTH).reshape(ROWS, 2, LENGTH)
+    arguments = {
+        "logits": logits,
+        "tokens": np.array([3, 4]),
+        "draft_tokens": logits[:, :1].argmax(-1),
+        "draft_probs": sampler.softmax(logits[:, :1]),
+    }
+    versions = [np.asarray(version) for version in versions]
+    arguments = {
+        key: where.place(np.asarray(value))[0] for key, value in (arguments | others).items()
+    }
+    arguments[name], address = where.place(versions[0])
+    calls = [(function, each) for each in settings for function in FUNCTIONS]
+    with racing(address, versions):
+        for function, each in where.repeat(calls):
+            with suppress(ValueError):  # the host saw a value out of range
+                call_in_range(where, function, each | arguments)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x + 100,
+        lambda x: x - np.inf,
+        lambda x: x + np.nan,
+        lambda x: np.full_like(x, LARGEST),
+        lambda x: np.zeros_like(x),
+        lambda x: x[..., ::-1] * 1e3,
+    ],
+    ids=["raised", "-inf", "nan", "largest", "equal", "reversed"],
+)
+def test_logits(where, racing, rng, change):
+    x = rows("flat", rng, 2 * ROWS, LENGTH).reshape(ROWS, 2, LENGTH)
+    race_calls(where, racing, rng, "logits", [x, change(x)], {}, SETTINGS)
+
+
+@pytest.mark.parametrize("length", [5, 300, LENGTH])
+@pytest.mark.parametrize("name", ["x", "temperature"])
+def test_softmax(where, racing, rng, name, length):
+    x, temperature = rows("flat", rng, 64, length), np.ones(64, np.float32)
+    versions = {"x": [x, x + 100, x - np.inf], "temperature": [temperature, 0 * temperature]}
+    arguments = {key: where.place(each[0]) for key, each in versions.items()}
+    with racing(arguments[name][1], versions[name]):
+        for function in where.repeat([where.module.softmax, where.module.log_softmax]):
+            result = function(arguments["x"][0], temperature=arguments["temperature"][0], sink=1.0)
+            assert where.fetch(result).shape == x.shape
+
+
+IDS = np.arange(0, 8000, 100).reshape(ROWS, -1)
+MANY_IDS = np.arange(0, 8000, 2).reshape(ROWS, -1)
+PENALISED = {"history": IDS, "presence_penalty": [1.0, 1.0]}
+CHANGES = {
+    "slots": ([[0, 1], [HUGE, -HUGE]], PENALISED),
+    "indices": ([[0, 1], [1, 0], [HUGE, -HUGE]], {}),
+    "history": ([IDS, IDS[::-1] + 7, IDS + HUGE], PENALISED),
+    "history of listed tokens": ([IDS, IDS + 300, IDS + HUGE], PENALISED | {"allowed_ids": IDS[0]}),
+    "history_length": ([[1, 40], [HUGE, 2**31 - 1], [0, 0]], PENALISED),
+    "prompt_length": ([[1, 40], [HUGE, -HUGE]], PENALISED),
+    "presence_penalty": ([[0.0, 0.0], [1.0, 1.0], [np.nan, 1.0]], PENALISED),
+    "bias_ids": ([IDS, IDS[::-1] + 7, IDS + HUGE], {"bias": np.ones(IDS.shape)}),
+    "bias": ([np.zeros(LENGTH), np.full(LENGTH, 100.0), np.full(LENGTH, -np.inf)], {}),
+    "allowed": ([bitmask(np.arange(LENGTH) % every == 1) for every in (2, 1, 4000)], {}),
+    "allowed as booleans": ([np.arange(LENGTH) % every == 1 for every in (2, 1, 4000)], {}),
+    "allowed_ids": ([IDS[0], IDS[1] + 7, IDS[0] + HUGE, IDS[0] * 0 - 1], {}),
+    "allowed_ids in numbers": ([MANY_IDS[0], MANY_IDS[1] + 7, MANY_IDS[0] + HUGE], {}),
+    "temperature": ([[0.0, 1.0], [1.0, 0.0], [-1.0, np.nan]], {}),
+    "top_k": ([[1, 5000], [5000, 0], [50, 50]], {}),
+    "top_p": ([[0.1, 1.0], [1.0, 0.99], [2.0, 0.0]], {}),
+    "tokens": ([[1, 2], [HUGE, -HUGE], [-1, -100]], {}),
+    "draft_tokens": ([[[1], [2]], [[HUGE], [-HUGE]], [[-1], [-1]]], PENALISED),
+    "draft_probs": (
+        [np.full((ROWS, 1, LENGTH), q, np.float32) for q in (0, 1, 1e-4, np.nan, -1e30)],
+        {},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CHANGES)
+def test_every_other_argument(where, racing, rng, case):
+    versions, others = CHANGES[case]
+    race_calls(where, racing, rng, case.split()[0], versions, others, SETTINGS[:4:3])
