@@ -1,5 +1,13 @@
 """Fused token sampling for language models, with the same bits on CUDA GPUs and on CPUs."""
 
+import importlib
+import pkgutil
+from typing import TYPE_CHECKING
+
+# In a checkout this folder hides the installed package, and only that one holds `_core`.
+__path__ = pkgutil.extend_path(__path__, __name__)
+__version__ = "0.2.0.dev0"
+
 from ._core import (
     DLPackArray,
     get_num_threads,
@@ -27,8 +35,18 @@ __all__ = [
     "mask_logits",
     "masked_probs",
     "plot",
+    "reference",
     "sample",
     "set_num_threads",
     "softmax",
     "verify_draft",
 ]
+
+if TYPE_CHECKING:
+    from . import reference
+else:
+    # Few programs use the reference, and it takes longer to import than all the rest.
+    def __getattr__(name):
+        if name == "reference":
+            return importlib.import_module(".reference", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

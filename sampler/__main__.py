@@ -16,7 +16,7 @@ def main() -> None:
     chosen = parser.parse_args().devices
 
     info = sampler.info()
-    for key, value in info.items():
+    for key, value in {"version": sampler.__version__, **info}.items():
         print(f"{key}: {value}", flush=True)
     # Where there is no GPU, asking for one raises the reason.
     devices = chosen or [f"cuda:{number}" for number in range(len(info["gpus"]) or 1)]

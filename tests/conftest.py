@@ -63,7 +63,9 @@ def rng(request):
 @pytest.fixture
 def python(tmp_path):
     """Runs a new interpreter that imports the same `sampler`, and returns what it prints."""
-    environment = os.environ | {"PYTHONPATH": str(Path(backends.sampler.__file__).parents[1])}
+    # The Python files may come from the checkout while `_core` comes from an install.
+    folders = [str(Path(folder).parent) for folder in backends.sampler.__path__]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
 
     def run(*arguments):
         command = [sys.executable, *arguments]
