@@ -214,7 +214,13 @@ def test_the_first_call_may_come_inside_a_capture(fresh_machine):
 
 
 @pytest.mark.parametrize(
-    ("version", "message"), [(0, "no NVIDIA driver"), (12040, r"too old.*CUDA 12\.4.*CUDA 13")]
+    ("version", "message"),
+    [
+        (0, "no NVIDIA driver"),
+        (11080, r"too old.*CUDA 11\.8.*before 525"),
+        (12000, r"too old.*CUDA 12\.0.*CUDA 13.*nvcc 12"),
+        (12040, r"too old.*CUDA 12\.4.*CUDA 13.*nvcc 12"),
+    ],
 )
 def test_a_missing_driver_is_told_from_an_old_one(fresh_machine, version, message):
     library = fresh_machine.module

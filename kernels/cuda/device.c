@@ -1,6 +1,7 @@
 // Starts CUDA, caches what is known of each device, switches between them, and words errors.
 #include "device.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -43,13 +44,18 @@ Status gpu_failure(Status status, const char *format, ...) {
 
 // CUDA has one error for a driver that is missing and for one that is too old.
 static Status driver_failure(void) {
+    enum { OLDEST_CUDA = 12000 };
     int version = 0;
     if (cudaDriverGetVersion(&version) != cudaSuccess || version == 0)
         return gpu_failure(STATUS_CUDA_ERROR, "no NVIDIA driver is installed (CUDA error 35)");
+    const char *advice =
+        version >= OLDEST_CUDA
+            ? "update it, or build sampler with nvcc 12, as its README shows under \"CUDA 12\""
+            : "update it, as no build of sampler runs on a driver before 525";
     return gpu_failure(STATUS_CUDA_ERROR,
                        "the NVIDIA driver is too old (CUDA error 35): it runs CUDA %d.%d, and this "
-                       "build needs CUDA %d; update it, or build sampler with an older nvcc",
-                       version / 1000, version % 1000 / 10, CUDART_VERSION / 1000);
+                       "build needs CUDA %d; %s",
+                       version / 1000, version % 1000 / 10, CUDART_VERSION / 1000, advice);
 }
 
 static Status status_of(cudaError_t error) {
@@ -64,18 +70,19 @@ static Status status_of(cudaError_t error) {
 
 // ---- Starting ----------------------------------------------------------------------------------
 
-static cudaError_t find_driver_call(const char *name, void *function) {
-    enum { CUDA_12_0 = 12000 };
-    enum cudaDriverEntryPointQueryResult found = cudaDriverEntryPointSymbolNotFound;
-    cudaError_t error =
-        cudaGetDriverEntryPointByVersion(name, function, CUDA_12_0, cudaEnableDefault, &found);
-    return error || found == cudaDriverEntryPointSuccess ? error : cudaErrorSymbolNotFound;
+// Not through the runtime: cudaGetDriverEntryPointByVersion came with CUDA 12.5, and its forerunner
+// asks for the runtime's own version, which a driver of an earlier 12.x may refuse.
+static cudaError_t find_driver_calls(void) {
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
+    if (!driver) return cudaErrorSymbolNotFound;
+    cuda.get_context = (int (*)(void **))dlsym(driver, "cuCtxGetCurrent");
+    cuda.set_context = (int (*)(void *))dlsym(driver, "cuCtxSetCurrent");
+    return cuda.get_context && cuda.set_context ? cudaSuccess : cudaErrorSymbolNotFound;
 }
 
 static void start_cuda_once(void) {
     cudaError_t error = cudaGetDeviceCount(&cuda.device_count);
-    if (!error) error = find_driver_call("cuCtxGetCurrent", (void *)&cuda.get_context);
-    if (!error) error = find_driver_call("cuCtxSetCurrent", (void *)&cuda.set_context);
+    if (!error) error = find_driver_calls();
     if (!error) cuda.devices = calloc((size_t)cuda.device_count, sizeof *cuda.devices);
     cuda.error = error || cuda.devices ? error : cudaErrorMemoryAllocation;
 }

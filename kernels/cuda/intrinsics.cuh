@@ -38,9 +38,13 @@ DEVICE void cluster_sync() {
 }
 // Orders only what each block wrote to its own shared memory, which spares a GPU-wide fence.
 DEVICE void cluster_publish() {
+#if CUDART_VERSION >= 12080 // the first public toolkit with PTX 8.6, which brought this fence
     asm volatile("fence.release.sync_restrict::shared::cta.cluster;\n\t"
                  "barrier.cluster.arrive.relaxed;\n\tbarrier.cluster.wait.acquire;" ::
                      : "memory");
+#else
+    cluster_sync();
+#endif
 }
 template <typename T>
 DEVICE T *cluster_peer(T *own, int rank) {

@@ -6,8 +6,8 @@
 // NOLINTBEGIN(misc-unused-parameters, readability-non-const-parameter)
 
 const char *sampler_gpu_error(void) {
-    return "this build of sampler has no CUDA kernels; on Linux, get them with `pip install "
-           "--force-reinstall --no-cache-dir fused-sampler`, with SAMPLER_CUDA unset";
+    return "this build of sampler has no CUDA kernels; on Linux, get them by installing it again "
+           "with SAMPLER_CUDA unset, and with pip's --force-reinstall --no-cache-dir";
 }
 
 const char *sampler_gpu_architectures(void) { return ""; }

@@ -112,14 +112,14 @@ cudaError_t cudaDriverGetVersion(int *version) {
     return cudaSuccess;
 }
 
-cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **function, unsigned,
-                                             unsigned long long,
-                                             cudaDriverEntryPointQueryResult *found) {
-    *function = nullptr;
-    if (strcmp(symbol, "cuCtxGetCurrent") == 0) *function = (void *)get_context;
-    if (strcmp(symbol, "cuCtxSetCurrent") == 0) *function = (void *)set_context;
-    *found = *function ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;
-    return cudaSuccess;
+void *emulated_dlopen(const char *file, int) {
+    return strcmp(file, "libcuda.so.1") == 0 ? (void *)MODELS : nullptr;
+}
+
+void *emulated_dlsym(void *, const char *symbol) {
+    if (strcmp(symbol, "cuCtxGetCurrent") == 0) return (void *)get_context;
+    if (strcmp(symbol, "cuCtxSetCurrent") == 0) return (void *)set_context;
+    return nullptr;
 }
 
 cudaError_t cudaGetDeviceCount(int *count) {

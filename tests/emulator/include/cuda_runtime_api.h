@@ -2,6 +2,7 @@
 #ifndef EMULATOR_CUDA_RUNTIME_API_H
 #define EMULATOR_CUDA_RUNTIME_API_H
 
+#include <dlfcn.h>
 #include <stddef.h>
 
 #ifdef __cplusplus
@@ -56,16 +57,13 @@ struct cudaDeviceProp {
     int major, minor;
 };
 
-enum { cudaEnableDefault = 0 };
-enum cudaDriverEntryPointQueryResult {
-    cudaDriverEntryPointSuccess = 0,
-    cudaDriverEntryPointSymbolNotFound = 1,
-};
+// The driver's library is emulated too, even on a machine that has a real one.
+void *emulated_dlopen(const char *file, int flags);
+void *emulated_dlsym(void *library, const char *symbol);
+#define dlopen emulated_dlopen
+#define dlsym emulated_dlsym
 
 cudaError_t cudaDriverGetVersion(int *version);
-cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **function, unsigned version,
-                                             unsigned long long flags,
-                                             enum cudaDriverEntryPointQueryResult *found);
 cudaError_t cudaGetDeviceCount(int *count);
 cudaError_t cudaGetDevice(int *device);
 cudaError_t cudaSetDevice(int device);
