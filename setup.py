@@ -7,6 +7,8 @@ SAMPLER_SANITIZE=address,undefined  instruments the C code
 
 import hashlib
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -32,9 +34,10 @@ C_FLAGS += ["-pthread", "-fvisibility=hidden", "-Wall", "-Wextra", *SANITIZE_FLA
 NVCC_FLAGS = ["-O3", "-std=c++17", "-fmad=false", "-Xcompiler=-fPIC,-fvisibility=hidden"]
 
 WITH_CUDA = sys.platform == "linux" and os.environ.get("SAMPLER_CUDA") != "0"
-CHOSEN_ARCHS = os.environ.get("SAMPLER_CUDA_ARCHS")
-ARCHS = (CHOSEN_ARCHS or "75,80,90,100,120").split(",")
+DEFAULT_ARCHS = [75, 80, 90, 100, 120]
+OLDEST_ARCH = 70  # the first with __grid_constant__
 SYSTEM_NVCC = shutil.which("nvcc")
+# CUDA 13, because the packages for CUDA 12 hold no nvcc.
 NVCC_PACKAGES = [
     "nvidia-cuda-nvcc==13.0.88",
     "nvidia-nvvm==13.0.88",
@@ -74,28 +77,77 @@ def find_nvcc() -> Path:
     return Path(SYSTEM_NVCC or next(filter(Path.exists, packaged))).resolve()
 
 
+def ask(nvcc: Path, *options: str) -> str:
+    answer = subprocess.run([nvcc, *options], capture_output=True, text=True)
+    if answer.returncode:
+        sys.exit(f"error: {nvcc} failed:\n{answer.stderr}")
+    return answer.stdout + answer.stderr
+
+
+def nvcc_version(nvcc: Path) -> str:
+    version = re.findall(r", V([\d.]+)", ask(nvcc, "--version"))[0]
+    if int(version.split(".")[0]) < 12:
+        sys.exit(
+            f"error: sampler needs nvcc 12.0 or later, and {nvcc} is {version}. Put a newer one "
+            'first on PATH (see "CUDA 12" in README.md), or set SAMPLER_CUDA=0 for the CPU alone.'
+        )
+    return version
+
+
+def gpu_codes(nvcc: Path, chosen: str) -> list[str]:
+    """What to compile for, given SAMPLER_CUDA_ARCHS."""
+    listed = map(int, re.findall(r"\bsm_(\d+)\b", ask(nvcc, "--list-gpu-code")))
+    known = sorted(arch for arch in listed if arch >= OLDEST_ARCH)
+    archs = set()
+    for word in re.findall(r"[^,;\s]+", chosen):
+        number = word.lower().removeprefix("sm").removeprefix("_").replace(".", "")
+        if number not in map(str, known):
+            sys.exit(
+                f"error: SAMPLER_CUDA_ARCHS has {word!r}, but with {nvcc} sampler builds only for "
+                f"{', '.join(map(str, known))}."
+            )
+        archs.add(int(number))
+    if archs:
+        return [f"sm_{arch}" for arch in sorted(archs)]
+    # The driver compiles PTX for a GPU that is newer than all of these.
+    return [*(f"sm_{arch}" for arch in DEFAULT_ARCHS if arch in known), "compute_90"]
+
+
+def cuda_includes(nvcc: Path) -> list[Path]:
+    """Where nvcc has its headers, which its own path does not tell: it may be a wrapper script, and
+    conda keeps them under targets/. Debian's names none, as they are among the system's."""
+    settings = ask(nvcc, "--dryrun", "-E", "-x", "cu", os.devnull)
+    flags = shlex.split(" ".join(re.findall(r"^#\$ INCLUDES=(.*)", settings, re.MULTILINE)))
+    return [Path(flag[2:]).resolve() for flag in flags if flag.startswith("-I")]
+
+
 class BuildCore(build_ext):
     def build_extension(self, ext: Extension) -> None:
         includes = [f"-isystem{path}" for path in [*self.include_dirs, numpy.get_include()]]
         cc = [*self.compiler.compiler_so, *C_FLAGS, *includes]
         jobs = [(cc, source) for source in sources(C_SOURCES)]
+        directory = Path(self.build_temp)
         if WITH_CUDA:
             nvcc = find_nvcc()
-            toolkit = nvcc.parent.parent
-            codes = [f"sm_{arch}" for arch in ARCHS] + ([] if CHOSEN_ARCHS else ["compute_90"])
+            # A toolkit that was replaced in place leaves every command and time stamp as it was.
+            directory /= f"cuda-{nvcc_version(nvcc)}"
+            codes = gpu_codes(nvcc, os.environ.get("SAMPLER_CUDA_ARCHS", ""))
+            headers = cuda_includes(nvcc)
             targets = [f"-gencode=arch=compute_{code.split('_')[1]},code={code}" for code in codes]
             cuda_cc = [str(nvcc), *NVCC_FLAGS, *targets, "--threads=0"]
-            host_cc = [*cc, f"-isystem{toolkit / 'include'}"]
+            host_cc = [*cc, *(f"-isystem{path}" for path in headers)]
             host_cc.append(f'-DSAMPLER_CUDA_ARCHITECTURES="{" ".join(codes)}"')
             jobs = [(cuda_cc, source) for source in sources(CUDA_SOURCES)] + jobs  # slowest first
             jobs += [(host_cc, source) for source in sources(CUDA_HOST_SOURCES)]
-            ext.library_dirs = [str(toolkit / "lib64"), str(toolkit / "lib")]
+            ext.library_dirs = [
+                str(path.parent / lib) for path in headers for lib in ("lib64", "lib")
+            ]
             ext.libraries += ["cudart_static", "stdc++", "dl", "rt"]
             # Our copy of the runtime must never stand in for PyTorch's, nor theirs for ours.
             ext.extra_link_args.append("-Wl,--exclude-libs,ALL")
         else:
             jobs += [(cc, source) for source in sources(CPU_ONLY_SOURCES)]
-        ext.extra_objects = compile_all(jobs, Path(self.build_temp))
+        ext.extra_objects = compile_all(jobs, directory)
         self.force = True  # the switches above may have changed, and linking is quick
         super().build_extension(ext)
 
