@@ -25,10 +25,11 @@ def dump(option, architecture):
     """Each kernel's part of cuobjdump's output, by its mangled name."""
     command = [nvidia_tool("cuobjdump"), option, "-arch", architecture, sampler._core.__file__]
     environment = os.environ | {"NVDISASM_PATH": str(Path(nvidia_tool("nvdisasm")).parent)}
-    text = subprocess.run(
-        command, env=environment, check=True, capture_output=True, text=True
-    ).stdout
-    _, *parts = re.split(r"Function[ :]+(\w+)", text)
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if architecture == "sm_90" and "Invalid ELF" in result.stderr:
+        pytest.skip("cuobjdump 13 cannot read nvcc 12.0's sm_90 code; put a 12.x one on PATH")
+    assert result.returncode == 0, result.stderr
+    _, *parts = re.split(r"Function[ :]+(\w+)", result.stdout)
     kernels = dict(zip(parts[::2], parts[1::2], strict=True))
     assert len(kernels) == KERNELS
     return kernels
