@@ -27,7 +27,7 @@ static bool read_integer(const Parameter *parameter, PyObject *object, int64_t *
     *integer = PyLong_AsLongLongAndOverflow(object, &overflow);
     if (!overflow) return *integer != -1 || !PyErr_Occurred();
     if (parameter->id == ARG_TOP_K) return true; // -1 is off, as any such k would be
-    if (overflow > 0 && parameter->dtypes->wrap_bits) {
+    if (overflow > 0 && parameter->dtypes->form == WORDS) {
         PyObject *number = PyNumber_Index(object);
         if (!number) return false;
         *integer = (int64_t)PyLong_AsUnsignedLongLong(number);
@@ -68,6 +68,7 @@ static bool share_logits_capsule(Call *call, Array *array, const DtypeSet *accep
 static bool read_array_argument(Call *call, int id, const char *name, PyObject *object) {
     const DtypeSet *accepted = call->parameters[id]->dtypes;
     Array *array = add_array(call, id, name);
+    array->is_out = id >= FIRST_OUT;
     const bool read = PyCapsule_CheckExact(object) && object == call->arguments[ARG_LOGITS]
                           ? share_logits_capsule(call, array, accepted)
                           : read_array(array, object, accepted, call->queue.stream);
@@ -84,31 +85,50 @@ bool read_logits(Call *call) {
 
 // ---- Arguments with forms of their own ---------------------------------------------------------
 
+static bool read_numbers(Call *call, int id, PyObject *object) {
+    const Parameter *parameter = call->parameters[id];
+    if (id < FIRST_VECTOR_ARG && (parameter->traits & SHARED) && is_scalar(object))
+        return read_scalar(parameter, object, &call->job.operands[id]);
+    return read_array_argument(call, id, parameter->name, object);
+}
+
 static bool read_seed(Call *call, PyObject *object) {
     Library library = {0};
-    if (!PyArray_CheckExact(object) && !find_library(object, &library)) return false;
+    if (!PyArray_CheckExact(object) && !is_scalar(object) && !find_library(object, &library))
+        return false;
     call->next_seed = library.next_seed;
     if (call->next_seed) return true;
-    if (!read_array_argument(call, ARG_SEED, "seed", object)) return false;
-    call->job.seed_per_row = call->arrays[ARG_SEED].shape.rank > 0;
-    return true;
+    PyObject *seeds = library.as_seeds
+                          ? PyObject_CallFunctionObjArgs(library.as_seeds, object, NULL)
+                          : Py_NewRef(object);
+    if (!seeds) return blame_argument("seed", "cannot be read");
+    const bool read = read_numbers(call, ARG_SEED, seeds);
+    Py_DECREF(seeds);
+    call->job.seed_per_row = has_array(call, ARG_SEED) && call->arrays[ARG_SEED].shape.rank > 0;
+    return read;
+}
+
+static bool read_bias_dicts(Call *call, PyObject *values, PyObject *ids) {
+    if (is_given(call, ARG_BIAS_IDS))
+        return value_error(
+            "bias_ids must be None when bias is given as dicts, whose keys are the ids");
+    call->given |= ID_BIT(ARG_BIAS_IDS);
+    call->arguments[ARG_BIAS_IDS] = call->arguments[ARG_BIAS];
+    call->parameters[ARG_BIAS_IDS] = find_parameter(call->entry, ARG_BIAS_IDS);
+    return read_array_argument(call, ARG_BIAS, "bias", values) &&
+           read_array_argument(call, ARG_BIAS_IDS, "bias's keys", ids);
 }
 
 static bool read_bias(Call *call, PyObject *object) {
-    const int is_mapping =
-        PyArray_CheckExact(object) ? 0 : PyObject_IsInstance(object, helpers.Mapping);
-    if (is_mapping <= 0)
-        return is_mapping == 0 && read_array_argument(call, ARG_BIAS, "bias", object);
-    if (is_given(call, ARG_BIAS_IDS))
-        return value_error("bias_ids must be None when bias is a dict, whose keys are the ids");
+    Library library = {0};
+    if (!PyArray_Check(object) && !find_library(object, &library)) return false;
+    if (PyArray_Check(object) || speaks_dlpack(object, &library))
+        return read_numbers(call, ARG_BIAS, object);
     PyObject *pair = PyObject_CallFunctionObjArgs(helpers.split_bias, object, NULL);
-    if (!pair) return false;
-    call->given |= ID_BIT(ARG_BIAS_IDS);
-    call->arguments[ARG_BIAS_IDS] = object;
-    call->parameters[ARG_BIAS_IDS] = find_parameter(call->entry, ARG_BIAS_IDS);
+    if (!pair) return blame_argument("bias", "cannot be read");
     const bool read =
-        read_array_argument(call, ARG_BIAS, "bias", PyTuple_GetItem(pair, 0)) &&
-        read_array_argument(call, ARG_BIAS_IDS, "bias's keys", PyTuple_GetItem(pair, 1));
+        pair == Py_None ? read_numbers(call, ARG_BIAS, object)
+                        : read_bias_dicts(call, PyTuple_GetItem(pair, 0), PyTuple_GetItem(pair, 1));
     Py_DECREF(pair);
     return read;
 }
@@ -116,28 +136,10 @@ static bool read_bias(Call *call, PyObject *object) {
 // ---- All of them -------------------------------------------------------------------------------
 
 static bool read_operand(Call *call, int id) {
-    const Parameter *parameter = call->parameters[id];
     PyObject *object = call->arguments[id];
-    if (id < FIRST_VECTOR_ARG && (parameter->traits & SHARED) && is_scalar(object))
-        return read_scalar(parameter, object, &call->job.operands[id]);
     if (id == ARG_SEED) return read_seed(call, object);
     if (id == ARG_BIAS) return read_bias(call, object);
-    return read_array_argument(call, id, parameter->name, object);
-}
-
-// An edit that is spelled out at its default does nothing, and may stay.
-static bool check_no_edits(const Call *call) {
-    for (Ids left = call->given; left;) {
-        const int id = pop_id(&left);
-        if (!(call->parameters[id]->traits & EDIT)) continue;
-        const Number value = call->job.operands[id].scalar;
-        const double neutral = id == ARG_REPETITION_PENALTY ? 1.0 : 0.0;
-        if (has_array(call, id) ||
-            (id < FIRST_INTEGER_ARG ? value.real != neutral : value.integer != 0))
-            return value_error("%s edits logits, so it cannot be used with from_logits=False",
-                               call->parameters[id]->name);
-    }
-    return true;
+    return read_numbers(call, id, object);
 }
 
 bool read_operands(Call *call) {
@@ -149,5 +151,5 @@ bool read_operands(Call *call) {
     const Ids done = ID_BIT(ARG_LOGITS) | ID_BIT(ARG_INDICES);
     for (Ids left = call->given & (ID_BIT(OPERAND_COUNT) - 1) & ~done; left;)
         if (!read_operand(call, pop_id(&left))) return false;
-    return call->job.from_logits || check_no_edits(call);
+    return true;
 }

@@ -36,11 +36,33 @@ bool is_empty(const Shape *shape) {
     return false;
 }
 
+bool take_as_no_ids(Array *array, const DtypeSet *accepted) {
+    array->dtype = DTYPE_INT64;
+    array->byte_swapped = false;
+    return accepted->form == PADDED && is_empty(&array->shape);
+}
+
 bool is_aligned(const Array *array) {
     uint64_t bits = (uintptr_t)array->data;
     for (int axis = 0; axis < array->shape.rank; axis++)
         if (array->shape.length[axis] > 1) bits |= (uint64_t)array->stride[axis];
     return (bits & (uint64_t)(dtypes[array->dtype].bytes - 1)) == 0;
+}
+
+Span span_of(const Array *array) {
+    Span span = {(uintptr_t)array->data, (uintptr_t)array->data + dtypes[array->dtype].bytes};
+    for (int axis = 0; axis < array->shape.rank; axis++) {
+        const uintptr_t reach = (uintptr_t)array->stride[axis] * (array->shape.length[axis] - 1);
+        *(array->stride[axis] < 0 ? &span.first : &span.end) += reach;
+    }
+    return span;
+}
+
+PyObject *address_view(const Array *array) {
+    const int type =
+        dtypes[array->dtype == DTYPE_BFLOAT16 ? DTYPE_FLOAT16 : array->dtype].numpy_type;
+    return PyArray_New(&PyArray_Type, array->shape.rank, (const npy_intp *)array->shape.length,
+                       type, (const npy_intp *)array->stride, array->data, 0, 0, NULL);
 }
 
 PyObject *shape_tuple(const Shape *shape) {
@@ -105,9 +127,8 @@ static void borrow_numpy(Array *array, PyObject *object) {
 
 static PyObject *convert_to_numpy(Array *array, PyObject *object, const DtypeSet *accepted) {
     array->is_copy = !PyArray_Check(object);
-    const bool integers = !(accepted->members >> DTYPE_FLOAT32 & 1);
-    PyObject *converted =
-        PyObject_CallFunction(helpers.as_numpy, "Oii", object, integers, accepted->wrap_bits);
+    PyObject *converted = convert_plain_list(object, accepted);
+    if (!converted) converted = PyObject_CallFunction(helpers.as_numpy, "Os", object, array->name);
     if (!converted) blame_argument(array->name, "cannot be read as an array");
     return converted;
 }
@@ -122,7 +143,9 @@ bool read_array(Array *array, PyObject *object, const DtypeSet *accepted, void *
         PyArray_CheckExact(object) ? Py_NewRef(object) : convert_to_numpy(array, object, accepted);
     if (!source) return false;
     borrow_numpy(array, source);
-    if (find_numpy_dtype((PyArrayObject *)source, accepted, &array->dtype)) return true;
+    if (find_numpy_dtype((PyArrayObject *)source, accepted, &array->dtype) ||
+        take_as_no_ids(array, accepted))
+        return true;
     if (array->is_copy && array->shape.rank == 0)
         return wrong_type(array->name, accepted->rule, object);
     return type_error("%s must %s, got dtype %S", array->name, accepted->rule,

@@ -17,10 +17,16 @@ typedef struct {
 
 extern DtypeInfo dtypes[DTYPE_COUNT];
 
+typedef enum {
+    PLAIN,
+    WORDS,  // of 64 bits, signed or unsigned
+    PADDED, // ids: ragged lists are filled up with -1, and an empty array may be of any dtype
+} Form;
+
 typedef struct {
     unsigned members; // a bit for each Dtype
     const char *rule; // completes "must ..."
-    int wrap_bits;    // where not 0, a list may hold signed and unsigned words of this size
+    Form form;
 } DtypeSet;
 
 typedef struct {
@@ -31,7 +37,7 @@ typedef struct {
 // sampler._libraries.Library with NULL for None, and the type's own C table.
 typedef struct {
     const DLPackExchangeAPI *exchange;
-    PyObject *empty_on_gpu, *from_dlpack, *is_negated, *resolve_negation, *note_write, *next_seed;
+    PyObject *empty_on_gpu, *from_dlpack, *readable, *writable, *note_write, *next_seed, *as_seeds;
     bool is_immutable;
 } Library;
 
@@ -50,7 +56,8 @@ typedef struct {
     Library library;
     Loan loan;
     bool is_numpy;
-    bool is_copy; // of a list or a lazy view, so writes would be lost
+    bool is_out;  // given by the caller to be written
+    bool is_copy; // as of a list, so writes would be lost
     bool read_only;
     bool byte_swapped;
     bool pinned;     // on the host, and the GPU reads it in place
@@ -65,6 +72,14 @@ static inline bool array_on_gpu(const Array *array) {
     return array->device.device_type == kDLCUDA || array->device.device_type == kDLCUDAManaged;
 }
 
+static inline bool read_in_place(const Array *array) {
+    return array_on_gpu(array) || array->pinned;
+}
+
+typedef struct {
+    uintptr_t first, end;
+} Span;
+
 // ---- array.c -----------------------------------------------------------------------------------
 
 // Leaves the array ready for release_loan, whatever else happens to it.
@@ -74,12 +89,23 @@ bool read_array(Array *array, PyObject *object, const DtypeSet *accepted, void *
 // Replaces a byte-swapped array with a copy in the machine's order.
 bool make_native(Array *array);
 bool find_dtype(DLDataType type, const DtypeSet *accepted, Dtype *dtype);
+// For a dtype that is not accepted: np.array([]) and torch.tensor([]) hold floats, but no wrong id.
+bool take_as_no_ids(Array *array, const DtypeSet *accepted);
 bool is_empty(const Shape *shape);
 bool is_aligned(const Array *array);
+// The addresses that an array reaches, which must not be empty.
+Span span_of(const Array *array);
+// A NumPy array with the same addresses, which may be a GPU's.
+PyObject *address_view(const Array *array);
 PyObject *shape_tuple(const Shape *shape);
 // In elements; the shape's size must fit in 64 bits.
 void c_order_strides(const Shape *shape, int64_t *strides);
 DLDataType dlpack_dtype(Dtype dtype);
+
+// ---- lists.c -----------------------------------------------------------------------------------
+
+// A NumPy array, or NULL with no error for any object that is not of the usual kinds.
+PyObject *convert_plain_list(PyObject *list, const DtypeSet *accepted);
 
 // ---- dlpack_input.c ----------------------------------------------------------------------------
 

@@ -1,7 +1,11 @@
 // The life of a call. Nothing is written until every check has passed.
 #include "call.h"
 
-static void start_call(Call *call, Entry entry) {
+// A Call would overflow a small thread's stack. The last one is kept for the next; the GIL guards
+// it.
+static Call *spare_call;
+
+static Call *start_call(Entry entry) {
     static const Function functions[ENTRY_COUNT] = {
         [SAMPLE] = FUNCTION_SAMPLE,
         [MASKED_PROBS] = FUNCTION_SAMPLE,
@@ -11,9 +15,13 @@ static void start_call(Call *call, Entry entry) {
         [LOGPROBS] = FUNCTION_LOGPROBS,
         [VERIFY_DRAFT] = FUNCTION_VERIFY_DRAFT,
     };
+    Call *call = spare_call ? spare_call : malloc(sizeof *call);
+    if (!call) return (Call *)PyErr_NoMemory();
+    spare_call = NULL;
     memset(call, 0, offsetof(Call, arguments));
     call->entry = entry;
     sampler_job_init(&call->job, functions[entry]);
+    return call;
 }
 
 static bool undo_byte_swaps(Call *call) {
@@ -26,11 +34,11 @@ static bool undo_byte_swaps(Call *call) {
 
 static bool prepare(Call *call) {
     if (!read_options(call) || !read_logits(call) || !choose_device(call) || !read_operands(call) ||
-        !check_overlaps(call) || !undo_byte_swaps(call) || !prepare_for_gpu(call) ||
-        !allocate_results(call))
+        !check_overlaps(call) || !undo_byte_swaps(call) || !check_edits(call) ||
+        !prepare_for_gpu(call) || !check_unread_penalties(call) || !allocate_results(call))
         return false;
     plan_jobs(call);
-    return check_ranges(call) && take_fresh_seed(call);
+    return check_ranges(call);
 }
 
 static PyObject *perform(Call *call) {
@@ -43,23 +51,36 @@ static PyObject *perform(Call *call) {
     return gather_results(call);
 }
 
-// A refused call leaves the caller's capsules unused.
-static void end_call(Call *call, bool refused) {
+// A call that did no work leaves the caller's capsules unused.
+static void end_call(Call *call, bool idle) {
     for (Ids left = call->has_array; left;) {
         const int id = pop_id(&left);
         Loan *loan = &call->arrays[id].loan;
-        if (refused && is_given(call, id) && PyCapsule_CheckExact(call->arguments[id]))
+        if (idle && is_given(call, id) && PyCapsule_CheckExact(call->arguments[id]))
             restore_capsule(loan);
         release_loan(loan);
     }
     for (int i = 0; i < COUNT_OF(call->results); i++) Py_XDECREF(call->results[i]);
+    if (spare_call)
+        free(call);
+    else
+        spare_call = call;
 }
 
 PyObject *run_call(Entry entry, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
-    Call call;
-    start_call(&call, entry);
-    const bool accepted = match_parameters(&call, args, count, keywords) && prepare(&call);
-    PyObject *result = accepted ? perform(&call) : NULL;
-    end_call(&call, !accepted);
+    Call *call = start_call(entry);
+    if (!call) return NULL;
+    const bool accepted =
+        match_parameters(call, args, count, keywords) && prepare(call) && take_fresh_seed(call);
+    PyObject *result = accepted ? perform(call) : NULL;
+    end_call(call, !accepted);
     return result;
+}
+
+PyObject *check_call(Entry entry, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
+    Call *call = start_call(entry);
+    if (!call) return NULL;
+    const bool accepted = match_parameters(call, args, count, keywords) && prepare(call);
+    end_call(call, true);
+    return accepted ? Py_NewRef(Py_None) : NULL;
 }

@@ -104,11 +104,14 @@ static inline bool draws_tokens(const Call *call) {
 
 // call.c
 PyObject *run_call(Entry entry, PyObject *const *args, Py_ssize_t count, PyObject *keywords);
+// Raises what run_call would raise before its work, and otherwise returns None.
+PyObject *check_call(Entry entry, PyObject *const *args, Py_ssize_t count, PyObject *keywords);
 
 // parameters.c
 extern const DtypeSet REALS;
 bool index_parameters(void);
 bool match_parameters(Call *call, PyObject *const *args, Py_ssize_t count, PyObject *keywords);
+bool find_entry(PyObject *name, Entry *entry);
 const Parameter *find_parameter(Entry entry, int id);
 
 // options.c
@@ -124,6 +127,12 @@ bool find_rows(Call *call);
 // The full shape of an argument or result. Returns how many of its axes run along the rows.
 int expected_shape(const Call *call, int id, Shape *shape);
 bool fit_shape(Call *call, int id);
+
+// edits.c
+bool check_edits(const Call *call);
+// Once pinned memory has been found.
+bool check_unread_penalties(const Call *call);
+bool edits_change_values(const Call *call);
 
 // overlap.c
 bool check_overlaps(const Call *call);

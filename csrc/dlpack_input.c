@@ -1,6 +1,10 @@
 // Borrows DLPack tensors: through a type's C exchange table, from __dlpack__, or from a capsule.
 #include "array.h"
 
+#include <errno.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 static const char NOT_EXPORTED[] = "could not be exported through DLPack";
 
 // ---- Libraries ---------------------------------------------------------------------------------
@@ -34,10 +38,11 @@ static bool ask_library(PyObject *type, Library *library) {
     library->exchange = find_exchange(type);
     library->empty_on_gpu = hook(hooks, "empty_on_gpu");
     library->from_dlpack = hook(hooks, "from_dlpack");
-    library->is_negated = hook(hooks, "is_negated");
-    library->resolve_negation = hook(hooks, "resolve_negation");
+    library->readable = hook(hooks, "readable");
+    library->writable = hook(hooks, "writable");
     library->note_write = hook(hooks, "note_write");
     library->next_seed = hook(hooks, "next_seed");
+    library->as_seeds = hook(hooks, "as_seeds");
     library->is_immutable = hook(hooks, "is_immutable") != NULL;
     return !PyErr_Occurred();
 }
@@ -109,6 +114,22 @@ static bool copy_layout(Array *array, const DLTensor *tensor) {
     return true;
 }
 
+// A producer may add a view's offset to a null pointer, and a capsule shows nothing else of that.
+// The sum is lower than nearly all real addresses, so it is rare that the system must be asked.
+static bool lies_in_no_memory(const Array *array) {
+    const uint64_t beyond_any_offset = 1ULL << 40;
+    if ((uintptr_t)array->data >= beyond_any_offset || array->library.readable) return false;
+    if (array_on_gpu(array)) {
+        GpuMemory memory;
+        return sampler_gpu_locate(array->device.device_id, array->data, &memory) == STATUS_OK &&
+               memory.kind == MEMORY_PAGEABLE;
+    }
+    const Span span = span_of(array);
+    const uintptr_t page = span.first & -(uintptr_t)getpagesize();
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): it is never read
+    return msync((void *)page, span.end - page, MS_ASYNC) != 0 && errno == ENOMEM;
+}
+
 static bool describe(Array *array, const DLTensor *tensor, const DtypeSet *accepted) {
     const char *name = array->name;
     const DLDeviceType device_type = tensor->device.device_type;
@@ -116,12 +137,13 @@ static bool describe(Array *array, const DLTensor *tensor, const DtypeSet *accep
     if (!array_on_gpu(array) && device_type != kDLCPU && device_type != kDLCUDAHost)
         return value_error("%s must be on the CPU or a CUDA GPU, got DLPack device type %d", name,
                            (int)device_type);
-    if (!find_dtype(tensor->dtype, accepted, &array->dtype))
-        return wrong_dtype(array, tensor->dtype, accepted);
+    const bool is_accepted = find_dtype(tensor->dtype, accepted, &array->dtype);
     if (tensor->ndim < 0 || tensor->ndim > MAX_RANK)
         return value_error("%s must have 0 to %d axes, got %d", name, MAX_RANK, tensor->ndim);
     if ((tensor->ndim > 0 && !tensor->shape) || !copy_layout(array, tensor))
         return value_error("%s is a DLPack tensor with an impossible shape or strides", name);
+    if (!is_accepted && !take_as_no_ids(array, accepted))
+        return wrong_dtype(array, tensor->dtype, accepted);
     if (is_empty(&array->shape)) { // it may have rows, but no address for them to be offsets of
         memset(array->stride, 0, sizeof array->stride);
         return true;
@@ -129,6 +151,9 @@ static bool describe(Array *array, const DLTensor *tensor, const DtypeSet *accep
     if (!tensor->data)
         return value_error("%s has no memory: its DLPack data pointer is null", name);
     array->data = (char *)tensor->data + tensor->byte_offset;
+    if (lies_in_no_memory(array))
+        return value_error("%s has no memory: its DLPack data pointer, %p, points at none", name,
+                           array->data);
     if (array_on_gpu(array) && !is_aligned(array))
         return value_error("%s is on a GPU, so it must be aligned to its elements' size", name);
     return true;
@@ -198,22 +223,15 @@ static bool read_through_exchange(Array *array, PyObject *object, const DtypeSet
            blame_argument(array->name, "has no current stream");
 }
 
-// DLPack drops PyTorch's lazy negation, and would show -x as x.
-static PyObject *resolve_negation(Array *array, PyObject *object) {
-    if (!array->library.is_negated) return Py_NewRef(object);
-    PyObject *negated = PyObject_CallFunctionObjArgs(array->library.is_negated, object, NULL);
-    if (!negated) return NULL;
-    array->is_copy = negated == Py_True;
-    Py_DECREF(negated);
-    if (!array->is_copy) return Py_NewRef(object);
-    return PyObject_CallFunctionObjArgs(array->library.resolve_negation, object, NULL);
-}
-
 bool read_dlpack(Array *array, PyObject *object, const DtypeSet *accepted, void *stream) {
     if (PyCapsule_CheckExact(object)) return read_capsule(array, object, accepted);
     array->read_only = array->library.is_immutable;
-    PyObject *resolved = resolve_negation(array, object);
-    if (!resolved) return blame_argument(array->name, NOT_EXPORTED);
+    PyObject *resolve = array->is_out ? array->library.writable : array->library.readable;
+    PyObject *resolved =
+        resolve ? PyObject_CallFunctionObjArgs(resolve, object, NULL) : Py_NewRef(object);
+    if (!resolved)
+        return blame_argument(array->name,
+                              array->is_out ? "cannot be written in place" : "cannot be read");
     const bool read = array->library.exchange
                           ? read_through_exchange(array, resolved, accepted)
                           : read_through_method(array, resolved, accepted, stream);

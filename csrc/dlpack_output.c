@@ -45,7 +45,10 @@ static Buffer *new_buffer(const Shape *shape, Dtype dtype, const GpuQueue *queue
     const size_t shape_bytes = (size_t)shape->rank * sizeof(int64_t);
     const size_t header = sizeof(Buffer) + 2 * shape_bytes;
     Buffer *buffer = malloc(queue ? header : header + HOST_ALIGNMENT + bytes);
-    if (!buffer) return (Buffer *)PyErr_NoMemory();
+    if (!buffer)
+        return (Buffer *)PyErr_Format(PyExc_MemoryError,
+                                      "the host has no memory for a %s result of %zu bytes",
+                                      dtypes[dtype].name, bytes);
 
     atomic_init(&buffer->references, 1);
     buffer->dtype = dtype;

@@ -30,16 +30,19 @@
     "    indices: output row b reads the logits of row indices[b].\n"                              \
     "    slots: output row b reads its filters, seed, bias and penalties at slots[b].\n"           \
     "Edits, applied in this order before the temperature\n"                                        \
-    "    bias: a dense array, values for the ids in `bias_ids`, or a dict {id: value}.\n"          \
-    "    history: token ids [..., L]; the first `history_length` count, and the first\n"           \
+    "    bias: a dense array, values for the ids in `bias_ids`, a dict {id: value}, or a list\n"   \
+    "        of dicts with one a row.\n"                                                           \
+    "    history: token ids [..., L] or ragged lists, which any penalty needs. Negative ids\n"     \
+    "        are skipped. The first `history_length` count, and the first\n"                       \
     "        `prompt_length` are the prompt.\n"                                                    \
     "    repetition_penalty: divides a positive logit, and multiplies a negative one, of each\n"   \
     "        token in the history.\n"                                                              \
     "    frequency_penalty, presence_penalty: subtracted for each occurrence, and once, for\n"     \
     "        tokens after the prompt.\n"                                                           \
-    "    allowed: a grammar's int32 bitmask [..., ceil(V / 32)]; 1 allows a token.\n"              \
+    "    allowed: booleans [..., V], or a grammar's int32 bitmask [..., ceil(V / 32)].\n"          \
+    "    allowed_ids: ids [..., n] padded with -1, or ragged lists; the rest are banned.\n"        \
     "The draw\n"                                                                                   \
-    "    seed: an integer, one integer a row, a NumPy or PyTorch Generator, or None.\n"            \
+    "    seed: an integer or JAX key, one of those a row, a generator, or None.\n"                 \
     "    offset: the position being generated. The same seed and offset repeat a draw.\n"          \
     "    uniform: the random number itself, in [0, 1).\n"                                          \
     "    num_samples: draws this many times from each row, along a new last axis.\n"               \
@@ -61,9 +64,11 @@
 
 #define MASK_LOGITS_DOC                                                                            \
     "mask_logits(logits, *, " FILTERS ROWS EDITS "out=None, " PLACEMENT                            \
-    "Return the logits that the filters keep as they were, and -inf for the rest.\n"               \
+    "Return the kept logits, after their edits, and -inf for the rest.\n"                          \
     "\n"                                                                                           \
-    "A bad row is NaN. The arguments are `sample`'s. `out` may be `logits` itself, except\n"       \
+    "A row with nothing to keep stays -inf, and any other bad row is NaN. The arguments are\n"     \
+    "`sample`'s. With a bias or a penalty the result is float32. `out` may be no narrower than\n"  \
+    "the result, and may be `logits` itself, except\n"                                             \
     "with `indices`."
 
 #define SOFTMAX_SIGNATURE "(x, *, temperature=1.0, sink=None, out=None, " PLACEMENT
@@ -82,8 +87,8 @@
     "Score one token a row under the distribution that `sample` would draw from.\n"                \
     "\n"                                                                                           \
     "With no filters or edits these are the model's raw logprobs. Returns a named tuple:\n"        \
-    "    logprob: -inf for a token that is not kept, and NaN for the token -1.\n"                  \
-    "    rank: the token's place by logit, from 1.\n"                                              \
+    "    logprob: -inf for a token that is not kept, NaN for the token -1, and 0 for -100.\n"      \
+    "    rank: the token's place by logit, from 1; 0 for -1 and -100.\n"                           \
     "    kept: the number of tokens kept.\n"                                                       \
     "    top_ids, top_logprobs: the first `top_n` kept tokens, padded with -1 and -inf."
 
@@ -95,7 +100,8 @@
     "`target_logits` is [B, K + 1, V], and `draft_tokens` [B, K], where -1 ends a draft. With\n"   \
     "`draft_probs` [B, K, V], the tokens are distributed as `sample` would draw them. Without,\n"  \
     "they are the very tokens of plain decoding. Settings are `sample`'s, one a request, but\n"    \
-    "`allowed` is [B, K + 1, W]. Position j uses `offset + j`. Returns a named tuple:\n"           \
+    "`allowed` and `allowed_ids` are [B, K + 1, n]. Position j uses `offset + j`.\n"               \
+    "Returns a named tuple:\n"                                                                     \
     "    tokens: [B, K + 1], padded with -1.\n"                                                    \
     "    count: how many are real. Advance `offset` by it."
 
@@ -113,6 +119,10 @@
 
 #define GET_NUM_THREADS_DOC                                                                        \
     "get_num_threads()\n--\n\nReturn how many threads may share a batch on the CPU."
+
+#define CHECK_ARGUMENTS_DOC                                                                        \
+    "_check_arguments(function, /, *args, **kwargs)\n--\n\n"                                       \
+    "Raise what the function of this name would raise for these arguments, and do no work."
 
 #define SET_LAUNCH_OVERRIDE_DOC                                                                    \
     "_set_launch_override(cluster_blocks=0, rows_per_launch=0, no_short_rows=False, "              \

@@ -23,6 +23,13 @@ DEFINE_ENTRY(log_softmax, LOG_SOFTMAX)
 DEFINE_ENTRY(logprobs, LOGPROBS)
 DEFINE_ENTRY(verify_draft, VERIFY_DRAFT)
 
+static PyObject *check_arguments(PyObject *Py_UNUSED(module), PyObject *const *args,
+                                 Py_ssize_t count, PyObject *keywords) {
+    Entry entry = SAMPLE;
+    if (!find_entry(count ? args[0] : Py_None, &entry)) return NULL;
+    return check_call(entry, args + 1, count - 1, keywords);
+}
+
 // Takes over `item`, and drops the list if anything failed.
 static PyObject *append(PyObject *list, PyObject *item) {
     if (!item || PyList_Append(list, item) != 0) Py_CLEAR(list);
@@ -132,6 +139,7 @@ static PyMethodDef functions[] = {
     {"info", info, METH_NOARGS, INFO_DOC},
     {"set_num_threads", WITH_KEYWORDS(set_num_threads, METH_VARARGS), SET_NUM_THREADS_DOC},
     {"get_num_threads", get_num_threads, METH_NOARGS, GET_NUM_THREADS_DOC},
+    {"_check_arguments", WITH_KEYWORDS(check_arguments, METH_FASTCALL), CHECK_ARGUMENTS_DOC},
     {"_set_launch_override", WITH_KEYWORDS(set_launch_override, METH_VARARGS),
      SET_LAUNCH_OVERRIDE_DOC},
     {NULL, NULL, 0, NULL},

@@ -2,19 +2,6 @@
 // layouts, and NumPy's exact solver decides the rest.
 #include "call.h"
 
-typedef struct {
-    uintptr_t first, end;
-} Span;
-
-static Span span_of(const Array *array) {
-    Span span = {(uintptr_t)array->data, (uintptr_t)array->data + dtypes[array->dtype].bytes};
-    for (int axis = 0; axis < array->shape.rank; axis++) {
-        const uintptr_t reach = (uintptr_t)array->stride[axis] * (array->shape.length[axis] - 1);
-        *(array->stride[axis] < 0 ? &span.first : &span.end) += reach;
-    }
-    return span;
-}
-
 // Whether each axis steps over all that the axes after it cover, as in a slice of a C array.
 static bool is_nested(const Array *array) {
     uint64_t covered = dtypes[array->dtype].bytes;
@@ -33,14 +20,6 @@ static bool is_same_view(const Array *one, const Array *other) {
     for (int axis = 0; axis < one->shape.rank; axis++)
         if (one->shape.length[axis] > 1 && one->stride[axis] != other->stride[axis]) return false;
     return true;
-}
-
-// A NumPy array with the same addresses, which may be a GPU's.
-static PyObject *address_view(const Array *array) {
-    const int type =
-        dtypes[array->dtype == DTYPE_BFLOAT16 ? DTYPE_FLOAT16 : array->dtype].numpy_type;
-    return PyArray_New(&PyArray_Type, array->shape.rank, (const npy_intp *)array->shape.length,
-                       type, (const npy_intp *)array->stride, array->data, 0, 0, NULL);
 }
 
 // With `other` NULL, looks within `out`.

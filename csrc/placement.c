@@ -113,8 +113,6 @@ static bool find_pinned(const Call *call, Array *array) {
     return true;
 }
 
-static bool read_in_place(const Array *array) { return array_on_gpu(array) || array->pinned; }
-
 static bool check_capture(const Call *call) {
     for (Ids left = call->has_array; left;) {
         const Array *array = &call->arrays[pop_id(&left)];

@@ -15,13 +15,13 @@ bool import_helpers(void) {
 #define IMPORT(module, name) import_helper(module, #name, &helpers.name)
     helpers.dlpack_name = PyUnicode_InternFromString("__dlpack__");
     return helpers.dlpack_name && PyArray_ImportNumPyAPI() == 0 &&
-           IMPORT("sampler._arguments", as_numpy) && IMPORT("sampler._arguments", split_bias) &&
-           IMPORT("sampler._arguments", device_index) &&
+           IMPORT("sampler._lists", as_numpy) && IMPORT("sampler._lists", split_bias) &&
+           IMPORT("sampler._keywords", unexpected_keyword) &&
+           IMPORT("sampler._arguments", is_binary) && IMPORT("sampler._arguments", device_index) &&
            IMPORT("sampler._arguments", stream_handle) && IMPORT("sampler._arguments", overlap) &&
            IMPORT("sampler._arguments", overlaps_itself) &&
            IMPORT("sampler._libraries", library_of) && IMPORT("sampler._libraries", export) &&
-           IMPORT("sampler._results", Logprobs) && IMPORT("sampler._results", Verified) &&
-           IMPORT("collections.abc", Mapping);
+           IMPORT("sampler._results", Logprobs) && IMPORT("sampler._results", Verified);
 #undef IMPORT
 }
 

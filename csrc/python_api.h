@@ -23,13 +23,15 @@
 
 typedef struct {
     // From sampler._arguments.
-    PyObject *as_numpy, *split_bias, *device_index, *stream_handle, *overlap, *overlaps_itself;
+    PyObject *device_index, *stream_handle, *is_binary, *overlap, *overlaps_itself;
+    // From sampler._keywords.
+    PyObject *unexpected_keyword;
+    // From sampler._lists.
+    PyObject *as_numpy, *split_bias;
     // From sampler._libraries.
     PyObject *library_of, *export;
     // From sampler._results.
     PyObject *Logprobs, *Verified;
-    // From collections.abc.
-    PyObject *Mapping;
     PyObject *dlpack_name; // "__dlpack__"
 } Helpers;
 

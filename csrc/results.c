@@ -19,7 +19,8 @@ static Dtype result_dtype(const Call *call, int id) {
     if (id != OUT_DENSE) return DTYPE_INT64;
     const Dtype input = call->arrays[ARG_LOGITS].dtype;
     const bool keeps_dtype = call->job.function != FUNCTION_SAMPLE &&
-                             (input == DTYPE_FLOAT16 || input == DTYPE_BFLOAT16);
+                             (input == DTYPE_FLOAT16 || input == DTYPE_BFLOAT16) &&
+                             !edits_change_values(call);
     return keeps_dtype ? input : DTYPE_FLOAT32;
 }
 

@@ -62,10 +62,8 @@ static bool vector_length(const Call *call, int id, int64_t *length) {
     case ARG_BIAS: *length = is_given(call, ARG_BIAS_IDS) ? ANY_LENGTH : call->row_length; break;
     case ARG_BIAS_IDS: *length = last_length(&call->arrays[ARG_BIAS].shape); break;
     case ARG_HISTORY:
-    case ARG_ALLOWED_IDS: *length = ANY_LENGTH; break;
     case ARG_ALLOWED:
-        *length = call->arrays[id].dtype == DTYPE_BOOL ? call->row_length : ANY_LENGTH;
-        break;
+    case ARG_ALLOWED_IDS: *length = ANY_LENGTH; break;
     case ARG_DRAFT_TOKENS: *length = call->rows.length[1] - 1; break;
     case ARG_DRAFT_PROBS:
     case OUT_DENSE: *length = call->row_length; break;
@@ -99,14 +97,17 @@ static bool shape_fits(const Shape *shape, const Shape *expected, int broadcast_
     return true;
 }
 
-static bool misfit(const Array *array, const Shape *expected, unsigned traits, bool is_vector) {
+static bool misfit(const Array *array, int id, const Shape *expected, unsigned traits,
+                   bool is_vector) {
     const char *shared = is_vector ? ", or its last axis alone" : ", or be a scalar";
     const bool broadcasts = (traits & BROADCASTS) && array->row_axes > 0;
-    return value_error("%s must have shape %s%s%s, got shape %s", array->name,
+    const bool is_dense_bias = id == ARG_BIAS && last_length(expected) != ANY_LENGTH;
+    return value_error("%s must have shape %s%s%s, got shape %s%s", array->name,
                        describe_shape(expected).text,
                        broadcasts ? ", with 1 for an axis whose rows share it" : "",
                        (traits & SHARED) && expected->rank > is_vector ? shared : "",
-                       describe_shape(&array->shape).text);
+                       describe_shape(&array->shape).text,
+                       is_dense_bias ? "; for a few tokens, pass a dict {id: value}" : "");
 }
 
 // A table of one entry serves every slot, where the argument broadcasts at all.
@@ -140,7 +141,7 @@ bool fit_shape(Call *call, int id) {
                shape_fits(shape, &expected, traits & BROADCASTS ? array->row_axes : 0)) {
         if (is_table) use_as_table(call, id, traits);
     } else {
-        return misfit(array, &expected, traits, is_vector);
+        return misfit(array, id, &expected, traits, is_vector);
     }
     return !is_vector || last_length(shape) <= INT32_MAX ||
            wrong_shape(array, "have a last axis shorter than 2^31");

@@ -2,7 +2,6 @@
 
 import operator
 import re
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,39 +9,6 @@ from numpy.typing import NDArray
 
 ON_CPU = -2
 ON_ANY_GPU = -1
-
-
-def as_numpy(value: Any, integers: bool, wrap_bits: int) -> NDArray[Any]:
-    """A list or any other array-like as a NumPy array.
-
-    With `wrap_bits`, a list may mix the signed and the unsigned form of words of that size.
-    """
-    if isinstance(value, np.ndarray) and isinstance(value, np.ma.MaskedArray):
-        raise TypeError("its mask would be ignored; pass `.filled(...)` instead")
-    array = np.asarray(value)
-    if not integers or not isinstance(value, list | tuple):
-        return array
-    if array.size == 0:
-        return array.astype(np.int32)
-    if not wrap_bits or array.dtype.kind == "b" or array.dtype == f"int{wrap_bits}":
-        return array
-    words = [operator.index(word) for word in np.asarray(value, object).flat]
-    if min(words) < -(2 ** (wrap_bits - 1)) or max(words) >= 2**wrap_bits:
-        raise ValueError(f"its entries must fit in {wrap_bits} bits")
-    return np.array([word % 2**wrap_bits for word in words], f"uint{wrap_bits}").reshape(
-        array.shape
-    )
-
-
-def split_bias(bias: Mapping[int, float]) -> tuple[list[float], list[int]]:
-    """The values and the ids of a dict."""
-    if -1 in bias:  # in an array it would be padding
-        raise ValueError("bias must have token ids as its keys, got -1")
-    values = list(bias.values())
-    plain = {float, int}.issuperset(map(type, values))  # several times quicker than the next test
-    if not plain and any(getattr(one, "ndim", isinstance(one, list | tuple)) for one in values):
-        raise ValueError("bias must map each id to one number; pass bias_ids for a table")
-    return values, list(bias)
 
 
 def device_index(device: object) -> int:
@@ -64,6 +30,11 @@ def stream_handle(stream: Any) -> int:
     if isinstance(stream, np.integer):
         return int(stream)
     raise TypeError(f"stream must be a CUDA stream or its integer handle, got {stream!r}")
+
+
+def is_binary(ids: NDArray[Any]) -> bool:
+    """Whether all entries are 0 or 1. Real ids nearly always show it at once."""
+    return all(part.min() >= 0 and part.max() <= 1 for part in (ids[..., :4], ids))
 
 
 # The next two get views that stand for an array's addresses, and must never be read.

@@ -1,4 +1,5 @@
-from collections.abc import Mapping
+import random
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, Literal, Protocol, TypeAlias, TypedDict, final
 
 import numpy as np
@@ -16,7 +17,16 @@ class _TorchGenerator(Protocol):
 _Array: TypeAlias = ArrayLike | _ExportsDLPack | CapsuleType
 _Reals: TypeAlias = float | _Array | None
 _Integers: TypeAlias = int | _Array | None
-_Generator: TypeAlias = np.random.Generator | _TorchGenerator
+_Ragged: TypeAlias = _Array | Sequence[_Ragged]
+_Ids: TypeAlias = _Array | Set[int] | Sequence[_Ids]
+_Bias: TypeAlias = Mapping[int, float] | Mapping[str, float]
+_Generator: TypeAlias = (
+    np.random.Generator
+    | np.random.BitGenerator
+    | np.random.RandomState
+    | random.Random
+    | _TorchGenerator
+)
 _Order: TypeAlias = Literal["joint", "vllm", "transformers", "llama.cpp"]
 _Device: TypeAlias = object  # a name such as "cuda:1", or a torch.device
 _Stream: TypeAlias = object  # a stream of any library, or its integer handle
@@ -63,17 +73,17 @@ def sample(
     keep_ties: bool | None = False,
     indices: _Array | None = None,
     slots: _Array | None = None,
-    bias: _Array | Mapping[int, float] | None = None,
+    bias: _Array | _Bias | Sequence[_Bias | None] | None = None,
     bias_ids: _Array | None = None,
-    history: _Array | None = None,
+    history: _Ragged | None = None,
     history_length: _Integers = None,
     prompt_length: _Integers = 0,
     repetition_penalty: _Reals = 1.0,
     frequency_penalty: _Reals = 0.0,
     presence_penalty: _Reals = 0.0,
     allowed: _Array | None = None,
-    allowed_ids: _Array | None = None,
-    seed: _Integers | _Generator = None,
+    allowed_ids: _Ids | None = None,
+    seed: _Integers | _Generator | np.random.SeedSequence = None,
     offset: _Integers = 0,
     uniform: _Reals = None,
     num_samples: int | None = None,
@@ -98,16 +108,16 @@ def masked_probs(
     keep_ties: bool | None = False,
     indices: _Array | None = None,
     slots: _Array | None = None,
-    bias: _Array | Mapping[int, float] | None = None,
+    bias: _Array | _Bias | Sequence[_Bias | None] | None = None,
     bias_ids: _Array | None = None,
-    history: _Array | None = None,
+    history: _Ragged | None = None,
     history_length: _Integers = None,
     prompt_length: _Integers = 0,
     repetition_penalty: _Reals = 1.0,
     frequency_penalty: _Reals = 0.0,
     presence_penalty: _Reals = 0.0,
     allowed: _Array | None = None,
-    allowed_ids: _Array | None = None,
+    allowed_ids: _Ids | None = None,
     from_logits: bool | None = True,
     out: _Array | None = None,
     device: _Device = None,
@@ -126,21 +136,21 @@ def mask_logits(
     keep_ties: bool | None = False,
     indices: _Array | None = None,
     slots: _Array | None = None,
-    bias: _Array | Mapping[int, float] | None = None,
+    bias: _Array | _Bias | Sequence[_Bias | None] | None = None,
     bias_ids: _Array | None = None,
-    history: _Array | None = None,
+    history: _Ragged | None = None,
     history_length: _Integers = None,
     prompt_length: _Integers = 0,
     repetition_penalty: _Reals = 1.0,
     frequency_penalty: _Reals = 0.0,
     presence_penalty: _Reals = 0.0,
     allowed: _Array | None = None,
-    allowed_ids: _Array | None = None,
+    allowed_ids: _Ids | None = None,
     out: _Array | None = None,
     device: _Device = None,
     stream: _Stream = None,
 ) -> Any:
-    """Return the logits that the filters keep as they were, and -inf for the rest."""
+    """Return the kept logits, after their edits, and -inf for the rest."""
 
 def softmax(
     x: _Array,
@@ -177,16 +187,16 @@ def logprobs(
     keep_ties: bool | None = False,
     indices: _Array | None = None,
     slots: _Array | None = None,
-    bias: _Array | Mapping[int, float] | None = None,
+    bias: _Array | _Bias | Sequence[_Bias | None] | None = None,
     bias_ids: _Array | None = None,
-    history: _Array | None = None,
+    history: _Ragged | None = None,
     history_length: _Integers = None,
     prompt_length: _Integers = 0,
     repetition_penalty: _Reals = 1.0,
     frequency_penalty: _Reals = 0.0,
     presence_penalty: _Reals = 0.0,
     allowed: _Array | None = None,
-    allowed_ids: _Array | None = None,
+    allowed_ids: _Ids | None = None,
     device: _Device = None,
     stream: _Stream = None,
 ) -> Logprobs[Any]:
@@ -194,7 +204,7 @@ def logprobs(
 
 def verify_draft(
     target_logits: _Array,
-    draft_tokens: _Array,
+    draft_tokens: _Ragged,
     draft_probs: _Array | None = None,
     *,
     temperature: _Reals = 1.0,
@@ -203,18 +213,18 @@ def verify_draft(
     min_p: _Reals = 0.0,
     order: _Order | None = "joint",
     keep_ties: bool | None = False,
-    bias: _Array | Mapping[int, float] | None = None,
+    bias: _Array | _Bias | Sequence[_Bias | None] | None = None,
     bias_ids: _Array | None = None,
-    history: _Array | None = None,
+    history: _Ragged | None = None,
     history_length: _Integers = None,
     prompt_length: _Integers = 0,
     repetition_penalty: _Reals = 1.0,
     frequency_penalty: _Reals = 0.0,
     presence_penalty: _Reals = 0.0,
     allowed: _Array | None = None,
-    allowed_ids: _Array | None = None,
+    allowed_ids: _Ids | None = None,
     slots: _Array | None = None,
-    seed: _Integers | _Generator = None,
+    seed: _Integers | _Generator | np.random.SeedSequence = None,
     offset: _Integers = 0,
     invalid_token: _Integers = None,
     device: _Device = None,
@@ -231,6 +241,7 @@ def set_num_threads(n: int) -> None:
 def get_num_threads() -> int:
     """Return how many threads may share a batch on the CPU."""
 
+def _check_arguments(function: str, /, *args: Any, **kwargs: Any) -> None: ...
 def _set_launch_override(
     cluster_blocks: int = 0,
     rows_per_launch: int = 0,

@@ -5,13 +5,18 @@ A library is recognised by the types that the caller hands over, so none is ever
 
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._tensors import Tensors
 
 DLPACK_VERSION = (1, 3)
 DLPACK_GPU_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged
 LEGACY_STREAM = 1
 NO_ORDERING = -1
+ODD_MULTIPLIER = 0x9E3779B97F4A7C15
 
 
 class Library(NamedTuple):
@@ -22,17 +27,23 @@ class Library(NamedTuple):
     empty_on_gpu: Callable[[tuple[int, ...], str, int], Any] | None = None
     from_dlpack: Callable[[Any], Any] | None = None
     detach: Callable[[Any], Any] | None = None
-    is_negated: Callable[[Any], bool] | None = None
-    resolve_negation: Callable[[Any], Any] | None = None
+    #: These give the array to export in place of an argument, or of an `out`, or say why not.
+    readable: Callable[[Any], Any] | None = None
+    writable: Callable[[Any], Any] | None = None
+    #: For an array inside a list.
+    to_numpy: Callable[[Any], Any] | None = None
     #: Tells the library that an array was written behind its back.
     note_write: Callable[[Any], None] | None = None
     is_immutable: bool = False
     #: Only for a generator of random numbers.
     next_seed: Callable[[Any], int] | None = None
+    #: The integer or integers that an object stands for as `seed`.
+    as_seeds: Callable[[Any], Any] | None = None
 
 
 def _torch_array(torch: Any) -> Library:
     gpu = cache(lambda index: torch.device("cuda", index))
+    tensors = Tensors(torch)
     return Library(
         current_stream=lambda device: torch.cuda.current_stream(device).cuda_stream,
         # A tensor that came through DLPack would ignore `record_stream`.
@@ -41,9 +52,10 @@ def _torch_array(torch: Any) -> Library:
         ),
         from_dlpack=torch.from_dlpack,
         detach=torch.Tensor.detach,
-        is_negated=torch.Tensor.is_neg,
-        resolve_negation=torch.Tensor.resolve_neg,
-        note_write=torch.autograd.graph.increment_version,
+        readable=tensors.readable,
+        writable=tensors.writable,
+        to_numpy=tensors.to_numpy,
+        note_write=tensors.note_write,
     )
 
 
@@ -55,6 +67,7 @@ def _cupy_array(cupy: Any) -> Library:
     return Library(
         current_stream=lambda device: cupy.cuda.get_current_stream(device).ptr,
         empty_on_gpu=empty_on_gpu,
+        to_numpy=lambda array: array.get(),
     )
 
 
@@ -87,18 +100,39 @@ def _jax_array(jax: Any) -> Library:
         on_gpu = result.__dlpack_device__()[0] in DLPACK_GPU_DEVICES
         return copy(result) if on_gpu else jax.numpy.from_dlpack(result)
 
-    return Library(from_dlpack=from_dlpack, is_immutable=True)
+    return Library(from_dlpack=from_dlpack, is_immutable=True, as_seeds=partial(_jax_seeds, jax))
 
 
-def _numpy_generator(numpy: Any) -> Library:
-    def next_seed(generator: Any) -> int:
-        bits = generator.bit_generator
-        seed: int = bits.random_raw()
-        if isinstance(bits, numpy.random.MT19937):  # its words have only 32 bits
-            seed = seed << 32 | bits.random_raw()
-        return seed
+def _jax_seeds(jax: Any, array: Any) -> Any:
+    """One seed for each key of either kind. Other arrays are seeds already."""
+    if array.dtype != np.uint32 and not jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+        return array
+    try:
+        words = np.asarray(jax.random.key_data(array), np.uint64)
+    except TypeError:  # its last axis has not the length of a raw key
+        return array
+    # A key of two words is its seed, so that `key(n)` draws as n does. Longer ones are folded.
+    seeds = np.zeros((*words.shape[:-1], 1), np.uint64)
+    for at in range(words.shape[-1]):
+        if at % 2 == 0:
+            seeds *= np.uint64(ODD_MULTIPLIER)
+        seeds += words[..., at : at + 1] << np.uint64(0 if at % 2 else 32)
+    return seeds[..., 0] if words.ndim > 1 else seeds.item()
 
-    return Library(next_seed=next_seed)
+
+def _next_word(bits: Any) -> int:
+    word: int = bits.random_raw()
+    if isinstance(bits, np.random.MT19937):  # its words have only 32 bits
+        word = word << 32 | bits.random_raw()
+    return word
+
+
+def _generator(next_seed: Callable[[Any], int]) -> Callable[[Any], Library]:
+    return lambda _: Library(next_seed=next_seed)
+
+
+def _seed_sequence(_: Any) -> Library:
+    return Library(as_seeds=lambda sequence: sequence.generate_state(1, np.uint64).item())
 
 
 def _torch_generator(torch: Any) -> Library:
@@ -109,7 +143,7 @@ def _torch_generator(torch: Any) -> Library:
         # Drawing would wait for the GPU, but this generator's state is a counter on the host.
         offset = generator.get_offset()
         generator.set_offset(offset + 4)  # one Philox block, the least that PyTorch allows
-        return int(generator.initial_seed() + (offset + 1) * 0x9E3779B97F4A7C15)
+        return int(generator.initial_seed() + (offset + 1) * ODD_MULTIPLIER)
 
     return Library(next_seed=next_seed)
 
@@ -119,7 +153,11 @@ _KNOWN_TYPES = [
     ("torch", "Generator", _torch_generator),
     ("cupy", "ndarray", _cupy_array),
     ("jax", "Array", _jax_array),
-    ("numpy.random", "Generator", _numpy_generator),
+    ("numpy.random", "Generator", _generator(lambda source: _next_word(source.bit_generator))),
+    ("numpy.random", "BitGenerator", _generator(_next_word)),
+    ("numpy.random", "RandomState", _generator(lambda source: int.from_bytes(source.bytes(8)))),
+    ("numpy.random", "SeedSequence", _seed_sequence),
+    ("random", "Random", _generator(lambda source: source.getrandbits(64))),
 ]
 _UNKNOWN = Library()
 

@@ -9,6 +9,8 @@ import numpy as np
 
 import sampler
 
+from ._lists import as_numpy
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -79,7 +81,11 @@ def plot(
     kept, _, after = _scores(logits, top_n, filters)
     if not kept:
         raise ValueError("logits hold NaN or +inf, or no token that can be kept")
-    edits = {k: v for k, v in filters.items() if k not in (*_CUTS, "temperature")}
+    numbers = (*_CUTS, "temperature")
+    for name in numbers:  # the one row's setting may come in a list or an array
+        if filters.get(name) is not None:
+            filters[name] = as_numpy(filters[name], name).item()
+    edits = {k: v for k, v in filters.items() if k not in numbers}
     ids = _scores(logits, top_n, edits)[1]
     ids = ids[ids >= 0].tolist()
     before = np.exp([sampler.logprobs(logits, token).logprob.item() for token in ids])

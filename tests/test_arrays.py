@@ -105,10 +105,11 @@ def test_seeds_and_offsets_wrap_to_64_bits(logits, name):
     assert_same_bits(draw(mixed), draw(np.array([word % 2**64 for word in mixed], np.uint64)))
 
 
-def test_a_mask_may_be_a_list_of_signed_or_unsigned_words(logits):
-    expected = sampler.masked_probs(logits, allowed=np.array([-2, 5], np.int32))
-    for words in ([-2, 5], [0xFFFFFFFE, 5], np.array([0xFFFFFFFE, 5], np.uint32)):
-        assert_same_bits(sampler.masked_probs(logits, allowed=words), expected)
+def test_a_masks_words_may_be_signed_or_unsigned_and_its_rows_listed(logits):
+    words = np.int32([-2, 5])
+    expected = sampler.masked_probs(logits, allowed=words)
+    for form in (words.view(np.uint32), [words] * 6):
+        assert_same_bits(sampler.masked_probs(logits, allowed=form), expected)
 
 
 def test_bias_as_a_mapping(logits):
@@ -121,9 +122,8 @@ def test_bias_as_a_mapping(logits):
     "edits", [{"bias": {}}, {"history": []}, {"history": [[]] * 6}, {"bias": [], "bias_ids": []}]
 )
 def test_empty_edits_change_nothing(logits, edits):
-    assert_same_bits(
-        sampler.masked_probs(logits, repetition_penalty=2, **edits), sampler.masked_probs(logits)
-    )
+    penalty = {"repetition_penalty": 2 if "history" in edits else 1}
+    assert_same_bits(sampler.masked_probs(logits, **penalty, **edits), sampler.masked_probs(logits))
 
 
 def test_neutral_edits_may_stay_beside_weights():

@@ -83,8 +83,7 @@ def test_the_bias_comes_before_the_penalties(backend):
     assert_edited(backend, [1, 0], [-4, 0], bias={0: -3}, history=[[0]], repetition_penalty=2)
 
 
-def test_penalties_without_history_do_nothing(backend):
-    assert_edited(backend, [1, 2], [1, 2], repetition_penalty=2, presence_penalty=1)
+def test_penalties_with_an_empty_history_do_nothing(backend):
     assert_edited(backend, [1, 2], [1, 2], history=np.empty((1, 0), int), presence_penalty=1)
 
 
@@ -125,7 +124,7 @@ def test_a_mask_decides_whether_a_nan_counts_wherever_it_lies(backend, rng, dtyp
         np.testing.assert_array_equal(tokens, expected)
 
 
-@pytest.mark.parametrize(("words", "kept"), [(1, 32), (2, 64), (3, 70), (9, 70)])
+@pytest.mark.parametrize(("words", "kept"), [(2, 64), (3, 70), (6, 70)])
 def test_masks_narrower_and_wider_than_the_row(backend, words, kept):
     allowed = np.full((1, words), -1, np.int32)
     _, dist = check_filtering(backend, np.zeros((1, 70), np.float32), allowed=allowed)

@@ -20,9 +20,11 @@ ids, out, dense = np.zeros(2, np.int64), np.zeros(2, np.int64), np.zeros((2, 8),
 swapped, bad, tensor = x.astype(">f4"), x + np.nan, torch.zeros(2, 8)
 negated, bias, generator = torch._neg_view(tensor), {1: 0.25}, np.random.default_rng(0)
 big_seed, records = 2**63 + 1, np.zeros((8, 2), np.float32)
+sequence = np.random.SeedSequence(0)
 WATCHED = [x, draft, ids, out, dense, swapped, bad, tensor, negated, bias, generator, big_seed]
 WATCHED += [
     records,
+    sequence,
     X,
     x.dtype,
     ids.dtype,
@@ -42,6 +44,7 @@ QUICK_CALLS = [
     lambda: sampler.softmax(swapped, out=swapped),
     lambda: sampler.logprobs(x, ids, top_n=2),
     lambda: sampler.sample(x.__dlpack__(), emit_dist=True),
+    lambda: sampler.sample(x, history=[[1], [2, 3]], top_p=[0.5, 1.0]),
     lambda: sampler.sample(bad, emit_dist=True),
     lambda: sampler.sample(tensor, top_p=2, emit_dist=True),
     lambda: sampler.sample(x.__dlpack__(), top_k=x.__dlpack__()),
@@ -56,9 +59,11 @@ SLOW_CALLS = [
     lambda: sampler.softmax(OldProducer(x)).__dlpack__(),
     lambda: sampler.softmax(Producer(x, code=99)),
     lambda: sampler.softmax(Raising(BufferError())),
+    lambda: sampler.sample(x, bias=[bias, None], allowed_ids=[ids, [1]], seed=sequence),
+    lambda: sampler._core._check_arguments("sample", x.__dlpack__(), emit_dist=True),
     sampler.info,
     *(lambda case=case: sampler.sample(**{"logits": X} | case[0]) for case in REFUSALS),
-    *(case[0] for case in OTHER_REFUSALS),
+    *(lambda case=case: case[0](sampler) for case in OTHER_REFUSALS),
 ]
 
 

@@ -35,6 +35,8 @@ def test_default_types(backend, rng, function, dtype):
 @pytest.mark.parametrize("function", DENSE)
 def test_any_type_and_layout_holds_the_rounded_float32(backend, rng, function, out_type):
     for dtype, layout in backend.thin(product(FLOAT_TYPES, LAYOUTS), rng, emulated=2):
+        if function == "mask_logits" and out_type != np.float32:
+            dtype = out_type  # it refuses to round
         length = rng.choice([35, 1000, 9001])
         logits, settings, wide = dense_case(backend, rng, function, length, dtype)
         out = laid_out(np.zeros(logits.shape, out_type), **LAYOUTS[layout])
@@ -42,16 +44,27 @@ def test_any_type_and_layout_holds_the_rounded_float32(backend, rng, function, o
 
 
 @pytest.mark.parametrize("out_type", [np.float16, BFLOAT16])
-def test_16_bit_results_round_to_nearest_even(backend, out_type):
+def test_16_bit_results_round_to_nearest_even(backend, rng, out_type):
     steps = np.arange(2**15, dtype=np.uint16).view(out_type).astype(np.float32)
     steps = steps[np.isfinite(steps)].astype(np.float64)
     halfway = np.float32(steps + np.diff(steps, append=2 * steps[-1] - steps[-2]) / 2)
     values = np.concatenate(
         [np.nextafter(halfway, 0), halfway, -halfway, np.nextafter(halfway, np.inf)]
     )
+    # Far below a row's maximum of 0, a logit is its own logprob.
+    logs = np.append(-abs(values[(abs(values) > 64) & np.isfinite(values)]), np.float32(0))
     with np.errstate(over="ignore"):
-        expected = values.astype(out_type)
-    assert_same_bits(backend.mask_logits(values, out=np.empty(values.size, out_type)), expected)
+        expected = logs.astype(out_type)
+    assert_same_bits(backend.log_softmax(logs, out=np.empty(logs.size, out_type)), expected)
+    # And in a row that sums to 1, a weight is its own probability.
+    small = np.float32(backend.thin(values[(values > 2**-30) & (values < 0.5)], rng, emulated=64))
+    weights = np.stack([small, 1 - small], -1)
+    exact = sampler.masked_probs(weights, from_logits=False)
+    assert np.mean(exact == weights) > 0.9
+    out = np.empty(weights.shape, out_type)
+    assert_same_bits(
+        backend.masked_probs(weights, from_logits=False, out=out), exact.astype(out_type)
+    )
 
 
 @pytest.mark.parametrize("dtype", FLOAT_TYPES)

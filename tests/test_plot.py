@@ -88,3 +88,9 @@ def test_the_tutorial_runs_and_draws_its_pictures(tmp_path, monkeypatch):
     nbclient.execute(notebook, cwd=str(tmp_path))
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert sum("image/png" in output.get("data", {}) for output in outputs) == 3
+
+
+def test_the_rows_settings_may_come_in_arrays():
+    axes = sampler.plot(ROW[None], top_k=[2], temperature=torch.tensor([0.5]))
+    assert axes.get_title() == "2 of 8 tokens kept at temperature 0.5"
+    assert [line.get_label() for line in axes.lines] == ["top_k=2 keeps 2"]

@@ -27,6 +27,7 @@ __all__ = [
 # tensors and the numbers as two lists, with their names in the same order.
 _SCHEMA = "(Tensor logits, Tensor[] tensors, Scalar[] numbers, str names, str? order) -> Tensor[]"
 _KEPT_DTYPES = (torch.float16, torch.bfloat16)
+_PENALTIES_OFF = {"repetition_penalty": 1, "frequency_penalty": 0, "presence_penalty": 0}
 
 _Given = dict[str, Any]
 
@@ -42,6 +43,14 @@ def _fake_dist(logits: Tensor, given: _Given) -> list[Tensor]:
 def _fake_dense(logits: Tensor, given: _Given) -> list[Tensor]:
     dtype = logits.dtype if logits.dtype in _KEPT_DTYPES else torch.float32
     return [logits.new_empty((*_rows(logits, given), logits.shape[-1]), dtype=dtype)]
+
+
+def _fake_mask_logits(logits: Tensor, given: _Given) -> list[Tensor]:
+    changes_values = "bias" in given or any(
+        isinstance(penalty := given.get(name, off), Tensor) or penalty != off
+        for name, off in _PENALTIES_OFF.items()
+    )
+    return (_fake_dist if changes_values else _fake_dense)(logits, given)
 
 
 def _fake_sample(logits: Tensor, given: _Given) -> list[Tensor]:
@@ -81,7 +90,7 @@ def _define(name: str, fake: Callable[[Tensor, _Given], list[Tensor]]) -> None:
 
 _define("sample", _fake_sample)
 _define("masked_probs", _fake_dist)
-_define("mask_logits", _fake_dense)
+_define("mask_logits", _fake_mask_logits)
 _define("softmax", _fake_dense)
 _define("log_softmax", _fake_dense)
 _define("logprobs", _fake_logprobs)

@@ -1,7 +1,7 @@
 """The functions of `sampler` in plain float64 NumPy: slow, and written to be read.
 
-They take the same arguments, with arrays in any form that `numpy.asarray` accepts. `device` and
-`stream` have no effect. Real results are float64, unless `out` asks for another type.
+They take and refuse the same arguments, and copy arrays to NumPy. `device` and `stream` have no
+effect. Real results are float64, unless `out` asks for another type.
 The mathematics is in `_row.py`; this file only gathers the rows' results.
 """
 
@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .._lists import as_numpy
 from ._batch import Batch, as_array, check_range
+from ._checks import checked
 from ._row import NOTHING_TO_KEEP, Ids, Reals, Row, Settings, draw, random_numbers, verify
 
 __all__ = [
@@ -60,6 +62,7 @@ def _bad_token(at: tuple[int, ...], settings: Settings, fault: str) -> int:
     return settings.invalid_token
 
 
+@checked
 def sample(
     logits: Any,
     *,
@@ -108,6 +111,7 @@ def sample(
     return _deliver(tokens, out)
 
 
+@checked
 def masked_probs(
     logits: Any,
     *,
@@ -142,6 +146,7 @@ def masked_probs(
     return _deliver(dist, out)
 
 
+@checked
 def mask_logits(
     logits: Any,
     *,
@@ -178,6 +183,7 @@ def mask_logits(
     return _deliver(masked, out)
 
 
+@checked
 def log_softmax(
     x: Any,
     *,
@@ -195,6 +201,7 @@ def log_softmax(
     return _deliver(result, out)
 
 
+@checked
 def softmax(
     x: Any,
     *,
@@ -208,6 +215,7 @@ def softmax(
     return _deliver(np.exp(log_softmax(x, temperature=temperature, sink=sink)), out)
 
 
+@checked
 def logprobs(
     logits: Any,
     tokens: Any,
@@ -236,7 +244,9 @@ def logprobs(
 ) -> Logprobs:
     """Score one token a row under the distribution that `sample` would draw from."""
     batch = Batch(logits, locals())
-    tokens = np.broadcast_to(batch.per_row(as_array(tokens, np.int64)), batch.shape)
+    tokens = np.broadcast_to(
+        batch.per_row(as_array(as_numpy(tokens, "tokens"), np.int64)), batch.shape
+    )
     check_range("tokens", tokens[tokens != IGNORED_LABEL], -1, batch.length - 1)
     top_n = top_n or 0
     logprob, rank, kept = batch.full(np.nan), batch.full(0), batch.full(0)
@@ -269,6 +279,7 @@ def _at_position(request: Settings, draft: Ids, position: int) -> Settings:
     )
 
 
+@checked
 def verify_draft(
     target_logits: Any,
     draft_tokens: Any,
@@ -299,8 +310,10 @@ def verify_draft(
 ) -> Verified:
     """Accept each draft up to its first refused token, and add one token of the target's."""
     batch = Batch(target_logits, locals(), row_axes=2)
+    if draft_probs is not None:
+        draft_probs = as_numpy(draft_probs, "draft_probs")
     tokens, count = batch.full(-1, batch.logits.shape[1]), batch.full(0)
-    for request, draft_row in enumerate(as_array(draft_tokens, np.int64)):
+    for request, draft_row in enumerate(as_array(as_numpy(draft_tokens, "draft_tokens"), np.int64)):
         draft = np.append(draft_row, -1)
         draft = draft[: np.argmax(draft == -1) + 1]
         check_range("draft_tokens", draft, -1, batch.length - 1)

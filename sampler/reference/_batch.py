@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._libraries import library_of
+from .._lists import as_numpy, split_bias
 from ._row import Row, Settings
 
-ORDERS = ("joint", "vllm", "transformers", "llama.cpp")
 LARGEST = float(np.finfo(np.float32).max)
 SMALLEST = float(np.finfo(np.float32).smallest_subnormal)
 
@@ -47,13 +48,8 @@ def check_range(name: str, values: Any, low: float, high: float) -> None:
 def _fresh_seed(seed: Any) -> Any:
     if seed is None:
         return secrets.randbits(64)
-    if isinstance(seed, np.random.Generator):
-        return seed.bit_generator.random_raw()
-    if type(seed).__module__.startswith("torch") and type(seed).__name__ == "Generator":
-        import torch
-
-        return torch.empty((), dtype=torch.int64, device=seed.device).random_(generator=seed).item()
-    return seed
+    next_seed = library_of(type(seed)).next_seed
+    return next_seed(seed) if next_seed else seed
 
 
 class Batch:
@@ -65,7 +61,14 @@ class Batch:
 
     def __init__(self, logits: Any, arguments: Mapping[str, Any], row_axes: int = 1) -> None:
         given = {name: value for name, value in arguments.items() if value is not None}
-        self.logits = as_array(logits, np.float32)
+        if "bias" in given and (pair := split_bias(given["bias"])):
+            given["bias"], given["bias_ids"] = pair
+        given["seed"] = _fresh_seed(given.get("seed"))
+        by_row = given.keys() & {*REAL_RANGES, *INTEGERS, *VECTORS}
+        for name in by_row | (given.keys() & {"indices", "slots"}):
+            given[name] = as_numpy(given[name], name)
+
+        self.logits = as_array(as_numpy(logits, "logits"), np.float32)
         self.length: int = self.logits.shape[-1]
         self.indices = as_array(given["indices"], np.int64) if "indices" in given else None
         self.slots = as_array(given["slots"], np.int64) if "slots" in given else None
@@ -74,16 +77,7 @@ class Batch:
         check_range("the length of a row", self.length, 1, 2**24)
         if self.indices is not None:
             check_range("indices", self.indices, 0, len(self.logits) - 1)
-        if given.get("order", "joint") not in ORDERS:
-            raise ValueError(f"order must be one of {ORDERS}, got {given['order']!r}")
-        if not given.get("from_logits", True) and given.keys() & VECTORS:
-            raise ValueError("edits need from_logits=True")
-
-        if isinstance(bias := given.get("bias"), Mapping):
-            given.update(bias=list(bias.values()), bias_ids=list(bias.keys()))
-        given["seed"] = _fresh_seed(given.get("seed"))
         self.given = given
-        by_row = given.keys() & {*REAL_RANGES, *INTEGERS, *VECTORS}
         self.tables = {name: self._table(name, given[name]) for name in by_row}
 
     def per_row(self, numbers: NDArray[Any]) -> NDArray[Any]:
