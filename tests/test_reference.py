@@ -78,7 +78,7 @@ def test_generators_give_fresh_and_repeatable_seeds():
         {"seed": [1]},
         {"indices": [-1]},
         {"slots": [0, 2], "top_k": [1, 2]},
-        {"history": [[3]]},
+        {"history": [[3]], "presence_penalty": 1},
         {"bias_ids": [[-2]], "bias": [[1]]},
         {"repetition_penalty": 0},
     ],

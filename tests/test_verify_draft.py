@@ -60,12 +60,11 @@ def test_edits_slots_and_layouts(backend, rng, with_probs, length):
     )
 
 
-@pytest.mark.parametrize("history", [None, np.array([[3, 0]])])
+@pytest.mark.parametrize("history", [np.empty((1, 0), int), np.array([[3, 0]])])
 def test_earlier_draft_tokens_count_as_history(backend, history):
     target = np.broadcast_to(np.float32([4, 3, 2, -9]), (1, 4, 4))
-    arguments = (
-        {} if history is None else {"history": history, "history_length": 1, "prompt_length": 1}
-    )
+    length = min(history.size, 1)
+    arguments = {"history": history, "history_length": length, "prompt_length": length}
     tokens, _ = check_draft(
         backend, target, np.array([[0, 1, 2]]), temperature=0, presence_penalty=10, **arguments
     )
