@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._lists import as_numpy
-from ._batch import Batch, as_array, check_range
+from ._batch import Batch, as_array, bad_row, check_range
 from ._checks import checked
 from ._row import NOTHING_TO_KEEP, Ids, Reals, Row, Settings, draw, random_numbers, verify
 
@@ -58,7 +58,7 @@ def _deliver(result: Array, out: Array | None) -> Array:
 
 def _bad_token(at: tuple[int, ...], settings: Settings, fault: str) -> int:
     if settings.invalid_token is None:
-        raise ValueError(f"row {', '.join(map(str, at or [0]))} {fault}")
+        raise bad_row(at, fault)
     return settings.invalid_token
 
 

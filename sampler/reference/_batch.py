@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .._libraries import library_of
 from .._lists import as_numpy, split_bias
-from ._row import Row, Settings
+from ._row import TOO_FINE, Row, Settings
 
 LARGEST = float(np.finfo(np.float32).max)
 SMALLEST = float(np.finfo(np.float32).smallest_subnormal)
@@ -45,6 +45,11 @@ def check_range(name: str, values: Any, low: float, high: float) -> None:
         raise ValueError(f"{name} must be in [{low}, {high}], got {outside[0]}")
 
 
+def bad_row(at: tuple[int, ...], fault: str) -> ValueError:
+    """The error for a bad row."""
+    return ValueError(f"row {', '.join(map(str, at or [0]))} {fault}")
+
+
 def _fresh_seed(seed: Any) -> Any:
     if seed is None:
         return secrets.randbits(64)
@@ -68,7 +73,7 @@ class Batch:
         for name in by_row | (given.keys() & {"indices", "slots"}):
             given[name] = as_numpy(given[name], name)
 
-        self.logits = as_array(as_numpy(logits, "logits"), np.float32)
+        self.logits = as_numpy(logits, "logits")
         self.length: int = self.logits.shape[-1]
         self.indices = as_array(given["indices"], np.int64) if "indices" in given else None
         self.slots = as_array(given["slots"], np.int64) if "slots" in given else None
@@ -131,7 +136,10 @@ class Batch:
     def __iter__(self) -> Iterator[tuple[tuple[int, ...], Row]]:
         for at in np.ndindex(self.shape):
             logits = self.logits[at if self.indices is None else self.indices[at]]
-            yield at, Row(logits, self.settings(at))
+            row = Row(logits, self.settings(at))
+            if row.fault == TOO_FINE and row.settings.invalid_token is None:
+                raise bad_row(at, TOO_FINE)
+            yield at, row
 
     def full(self, fill: float, *last_axis: int) -> NDArray[Any]:
         """A result for every row: int64 where `fill` is an integer, otherwise float64."""

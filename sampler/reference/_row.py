@@ -12,6 +12,7 @@ Ids = NDArray[np.int64]
 
 SLACK = 1 - 1e-5  # makes decimal ties, such as .5 + .3 against top_p=.8, come out as expected
 NOTHING_TO_KEEP = "has no token that can be kept"
+TOO_FINE = "is rounded to float32, which cannot tell its values apart well enough"
 
 
 def _no_ids() -> Ids:
@@ -86,9 +87,9 @@ def draw(weights: Reals, u: Reals) -> Ids:
 
 
 @np.errstate(all="ignore")
-def edit(logits: NDArray[np.float32], settings: Settings) -> NDArray[np.float32]:
+def edit(logits: NDArray[Any], settings: Settings) -> NDArray[np.float32]:
     """Apply the bias, the penalties and the bans. Each operation rounds to float32."""
-    row = logits.copy()
+    row = logits.astype(np.float32)
 
     if settings.bias is not None and settings.bias_ids is None:
         row += settings.bias
@@ -120,8 +121,8 @@ def edit(logits: NDArray[np.float32], settings: Settings) -> NDArray[np.float32]
 class Row:
     """An edited row, and the distribution that its settings make of it."""
 
-    def __init__(self, logits: NDArray[np.float32], settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, logits: NDArray[Any], settings: Settings) -> None:
+        self.logits, self.settings = logits, settings
         self.values = edit(logits, settings).astype(np.float64)
         self.keepable = int(np.sum(self.values > (-np.inf if settings.from_logits else 0)))
 
@@ -132,7 +133,21 @@ class Row:
             return "holds NaN or +inf"
         if not self.settings.from_logits and np.any(self.values < 0):
             return "holds a negative weight"
-        return None if self.keepable else NOTHING_TO_KEEP
+        if not self.keepable:
+            return NOTHING_TO_KEEP
+        return TOO_FINE if self.is_too_fine() else None
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def is_too_fine(self) -> bool:
+        """Whether rounding to float32 has moved the gaps between the likely values."""
+        top, given = self.values.max(), self.logits.astype(np.float64)
+        if self.settings.from_logits:
+            at_risk, unit = abs(top) >= 1024, self.settings.temperature
+            given = given[abs(given - top) <= 16 * unit + abs(top) * 2**-24]
+        else:
+            at_risk, unit = top < 2**-126, top
+        errors = given.astype(np.float32) - given
+        return bool(at_risk and errors.size and np.ptp(errors) > unit * 2**-10)
 
     @cached_property
     def ranking(self) -> Ids:
