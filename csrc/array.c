@@ -2,29 +2,29 @@
 #include "array.h"
 
 DtypeInfo dtypes[DTYPE_COUNT] = {
-    [DTYPE_FLOAT32] = {"float32", 4, kDLFloat, NPY_FLOAT32},
-    [DTYPE_FLOAT16] = {"float16", 2, kDLFloat, NPY_FLOAT16},
-    [DTYPE_BFLOAT16] = {"bfloat16", 2, kDLBfloat, NPY_NOTYPE},
-    [DTYPE_FLOAT64] = {"float64", 8, kDLFloat, NPY_FLOAT64},
-    [DTYPE_INT8] = {"int8", 1, kDLInt, NPY_INT8},
-    [DTYPE_INT16] = {"int16", 2, kDLInt, NPY_INT16},
-    [DTYPE_INT32] = {"int32", 4, kDLInt, NPY_INT32},
-    [DTYPE_INT64] = {"int64", 8, kDLInt, NPY_INT64},
-    [DTYPE_UINT8] = {"uint8", 1, kDLUInt, NPY_UINT8},
-    [DTYPE_UINT16] = {"uint16", 2, kDLUInt, NPY_UINT16},
-    [DTYPE_UINT32] = {"uint32", 4, kDLUInt, NPY_UINT32},
-    [DTYPE_UINT64] = {"uint64", 8, kDLUInt, NPY_UINT64},
-    [DTYPE_BOOL] = {"bool", 1, kDLBool, NPY_BOOL},
+    [SAMPLER_FLOAT32] = {"float32", 4, kDLFloat, NPY_FLOAT32},
+    [SAMPLER_FLOAT16] = {"float16", 2, kDLFloat, NPY_FLOAT16},
+    [SAMPLER_BFLOAT16] = {"bfloat16", 2, kDLBfloat, NPY_NOTYPE},
+    [SAMPLER_FLOAT64] = {"float64", 8, kDLFloat, NPY_FLOAT64},
+    [SAMPLER_INT8] = {"int8", 1, kDLInt, NPY_INT8},
+    [SAMPLER_INT16] = {"int16", 2, kDLInt, NPY_INT16},
+    [SAMPLER_INT32] = {"int32", 4, kDLInt, NPY_INT32},
+    [SAMPLER_INT64] = {"int64", 8, kDLInt, NPY_INT64},
+    [SAMPLER_UINT8] = {"uint8", 1, kDLUInt, NPY_UINT8},
+    [SAMPLER_UINT16] = {"uint16", 2, kDLUInt, NPY_UINT16},
+    [SAMPLER_UINT32] = {"uint32", 4, kDLUInt, NPY_UINT32},
+    [SAMPLER_UINT64] = {"uint64", 8, kDLUInt, NPY_UINT64},
+    [SAMPLER_BOOL] = {"bool", 1, kDLBool, NPY_BOOL},
 };
 
-DLDataType dlpack_dtype(Dtype dtype) {
+DLDataType dlpack_dtype(sampler_dtype dtype) {
     return (DLDataType){(uint8_t)dtypes[dtype].dlpack_code, (uint8_t)(dtypes[dtype].bytes * 8), 1};
 }
 
-bool find_dtype(DLDataType type, const DtypeSet *accepted, Dtype *dtype) {
+bool find_dtype(DLDataType type, const DtypeSet *accepted, sampler_dtype *dtype) {
     for (int i = 0; i < DTYPE_COUNT; i++) {
         if (dtypes[i].dlpack_code != type.code || dtypes[i].bytes * 8 != type.bits) continue;
-        *dtype = (Dtype)i;
+        *dtype = (sampler_dtype)i;
         return type.lanes == 1 && (accepted->members >> i & 1);
     }
     return false;
@@ -37,7 +37,7 @@ bool is_empty(const Shape *shape) {
 }
 
 bool take_as_no_ids(Array *array, const DtypeSet *accepted) {
-    array->dtype = DTYPE_INT64;
+    array->dtype = SAMPLER_INT64;
     array->byte_swapped = false;
     return accepted->form == PADDED && is_empty(&array->shape);
 }
@@ -60,7 +60,7 @@ Span span_of(const Array *array) {
 
 PyObject *address_view(const Array *array) {
     const int type =
-        dtypes[array->dtype == DTYPE_BFLOAT16 ? DTYPE_FLOAT16 : array->dtype].numpy_type;
+        dtypes[array->dtype == SAMPLER_BFLOAT16 ? SAMPLER_FLOAT16 : array->dtype].numpy_type;
     return PyArray_New(&PyArray_Type, array->shape.rank, (const npy_intp *)array->shape.length,
                        type, (const npy_intp *)array->stride, array->data, 0, 0, NULL);
 }
@@ -85,7 +85,7 @@ void clear_array(Array *array, const char *name) {
 
 // ml_dtypes registers bfloat16 at run time, and only its name marks it.
 static bool is_bfloat16(PyArrayObject *source) {
-    int *known = &dtypes[DTYPE_BFLOAT16].numpy_type;
+    int *known = &dtypes[SAMPLER_BFLOAT16].numpy_type;
     if (PyArray_TYPE(source) == *known) return true;
     if (!PyArray_ISUSERDEF(source)) return false;
     PyObject *name = PyType_GetName(PyArray_DESCR(source)->typeobj);
@@ -95,7 +95,7 @@ static bool is_bfloat16(PyArrayObject *source) {
     return PyArray_TYPE(source) == *known;
 }
 
-static bool find_numpy_dtype(PyArrayObject *source, const DtypeSet *accepted, Dtype *dtype) {
+static bool find_numpy_dtype(PyArrayObject *source, const DtypeSet *accepted, sampler_dtype *dtype) {
     DLDataType type = {.bits = (uint8_t)(PyArray_ITEMSIZE(source) * 8), .lanes = 1};
     if (PyArray_ISFLOAT(source))
         type.code = kDLFloat;

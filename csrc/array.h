@@ -6,7 +6,7 @@
 
 #include "dlpack.h"
 
-enum { MAX_RANK = 64, DTYPE_COUNT = DTYPE_BOOL + 1 };
+enum { MAX_RANK = 64, DTYPE_COUNT = SAMPLER_BOOL + 1 };
 
 typedef struct {
     const char *name;
@@ -24,7 +24,7 @@ typedef enum {
 } Form;
 
 typedef struct {
-    unsigned members; // a bit for each Dtype
+    unsigned members; // a bit for each sampler_dtype
     const char *rule; // completes "must ..."
     Form form;
 } DtypeSet;
@@ -51,7 +51,7 @@ typedef struct {
 typedef struct {
     const char *name;
     char *data;
-    Dtype dtype;
+    sampler_dtype dtype;
     DLDevice device;
     Library library;
     Loan loan;
@@ -88,7 +88,7 @@ void clear_array(Array *array, const char *name);
 bool read_array(Array *array, PyObject *object, const DtypeSet *accepted, void *stream);
 // Replaces a byte-swapped array with a copy in the machine's order.
 bool make_native(Array *array);
-bool find_dtype(DLDataType type, const DtypeSet *accepted, Dtype *dtype);
+bool find_dtype(DLDataType type, const DtypeSet *accepted, sampler_dtype *dtype);
 // For a dtype that is not accepted: np.array([]) and torch.tensor([]) hold floats, but no wrong id.
 bool take_as_no_ids(Array *array, const DtypeSet *accepted);
 bool is_empty(const Shape *shape);
@@ -100,7 +100,7 @@ PyObject *address_view(const Array *array);
 PyObject *shape_tuple(const Shape *shape);
 // In elements; the shape's size must fit in 64 bits.
 void c_order_strides(const Shape *shape, int64_t *strides);
-DLDataType dlpack_dtype(Dtype dtype);
+DLDataType dlpack_dtype(sampler_dtype dtype);
 
 // ---- lists.c -----------------------------------------------------------------------------------
 
@@ -122,7 +122,7 @@ void release_loan(Loan *loan);
 bool add_dlpack_array_type(PyObject *module);
 // Allocates C-ordered memory, on the GPU of `queue` or with NULL on the host. The result belongs to
 // the library of `exchange`, or with NULL is a DLPackArray.
-PyObject *new_dlpack_array(const Shape *shape, Dtype dtype, const GpuQueue *queue,
+PyObject *new_dlpack_array(const Shape *shape, sampler_dtype dtype, const sampler_queue *queue,
                            const DLPackExchangeAPI *exchange, char **data);
 
 #endif

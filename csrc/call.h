@@ -76,7 +76,7 @@ typedef struct {
     int64_t num_samples; // 0 for None
     int64_t top_n;
     int64_t row_length;
-    GpuQueue queue;
+    sampler_queue queue;
     PyObject *next_seed;                          // the hook for a generator given as `seed`
     PyObject *results[OPERAND_COUNT - FIRST_OUT]; // owned
 

@@ -121,7 +121,7 @@ static bool lies_in_no_memory(const Array *array) {
     if ((uintptr_t)array->data >= beyond_any_offset || array->library.readable) return false;
     if (array_on_gpu(array)) {
         GpuMemory memory;
-        return sampler_gpu_locate(array->device.device_id, array->data, &memory) == STATUS_OK &&
+        return sampler_gpu_locate(array->device.device_id, array->data, &memory) == SAMPLER_OK &&
                memory.kind == MEMORY_PAGEABLE;
     }
     const Span span = span_of(array);

@@ -10,9 +10,9 @@ enum { HOST_ALIGNMENT = 64, PAGE_BYTES = 4096, HUGE_BUFFER_BYTES = 4 << 20 };
 
 typedef struct {
     atomic_int references;
-    Dtype dtype;
+    sampler_dtype dtype;
     size_t bytes;
-    GpuQueue queue; // comes after its writing, and frees it
+    sampler_queue queue; // comes after its writing, and frees it
     DLTensor tensor;
     int64_t layout[]; // the shape, the strides, and on the host the data
 } Buffer;
@@ -39,7 +39,7 @@ static void prefer_huge_pages(const Buffer *buffer) {
 #endif
 }
 
-static Buffer *new_buffer(const Shape *shape, Dtype dtype, const GpuQueue *queue) {
+static Buffer *new_buffer(const Shape *shape, sampler_dtype dtype, const sampler_queue *queue) {
     size_t bytes = (size_t)dtypes[dtype].bytes;
     for (int axis = 0; axis < shape->rank; axis++) bytes *= (size_t)shape->length[axis];
     const size_t shape_bytes = (size_t)shape->rank * sizeof(int64_t);
@@ -54,7 +54,7 @@ static Buffer *new_buffer(const Shape *shape, Dtype dtype, const GpuQueue *queue
     buffer->dtype = dtype;
     buffer->bytes = bytes;
     buffer->queue =
-        queue ? (GpuQueue){queue->device, stream_for_any_thread(queue->stream)} : (GpuQueue){0};
+        queue ? (sampler_queue){queue->device, stream_for_any_thread(queue->stream)} : (sampler_queue){0};
     buffer->tensor = (DLTensor){.device = {queue ? kDLCUDA : kDLCPU, buffer->queue.device},
                                 .ndim = shape->rank,
                                 .dtype = dlpack_dtype(dtype),
@@ -158,7 +158,7 @@ static bool order_consumer(const Buffer *buffer, PyObject *stream, void **consum
     if (handle <= 0) return value_error("stream must be None, -1 or above 0, got %R", stream);
     *consumer = (void *)(uintptr_t)handle; // NOLINT(performance-no-int-to-ptr): it is a handle
     return gpu_succeeded(
-        sampler_gpu_order((GpuQueue){buffer->queue.device, *consumer}, buffer->queue.stream));
+        sampler_gpu_order((sampler_queue){buffer->queue.device, *consumer}, buffer->queue.stream));
 }
 
 static PyObject *export_copy(const Buffer *buffer, bool versioned) {
@@ -264,7 +264,7 @@ static PyObject *wrap_in_dlpack_array(Buffer *buffer) {
     return (PyObject *)array;
 }
 
-PyObject *new_dlpack_array(const Shape *shape, Dtype dtype, const GpuQueue *queue,
+PyObject *new_dlpack_array(const Shape *shape, sampler_dtype dtype, const sampler_queue *queue,
                            const DLPackExchangeAPI *exchange, char **data) {
     Buffer *buffer = new_buffer(shape, dtype, queue);
     if (!buffer) return NULL;

@@ -34,7 +34,7 @@ static bool check_allowed(const Call *call) {
     const Array *mask = &call->arrays[ARG_ALLOWED];
     const long long length = vector_length(mask);
     const long long tokens = call->row_length;
-    if (mask->dtype == DTYPE_BOOL)
+    if (mask->dtype == SAMPLER_BOOL)
         return length == tokens ||
                value_error("allowed must have one boolean for each of a row's %lld tokens, got "
                            "%lld; where the logits are padded, pad it with False",
@@ -74,9 +74,9 @@ bool edits_change_values(const Call *call) {
 
 // Rounding would change the kept logits, and could make them infinite.
 static bool check_out_holds_logits(const Call *call) {
-    const Dtype logits = call->arrays[ARG_LOGITS].dtype;
-    const Dtype out = call->arrays[OUT_DENSE].dtype;
-    if (out == DTYPE_FLOAT32) return true;
+    const sampler_dtype logits = call->arrays[ARG_LOGITS].dtype;
+    const sampler_dtype out = call->arrays[OUT_DENSE].dtype;
+    if (out == SAMPLER_FLOAT32) return true;
     if (edits_change_values(call))
         return type_error("out must be float32 with a bias or a penalty, which give float32 "
                           "logits, got dtype %s",

@@ -184,10 +184,10 @@ static bool run_in_pieces(const Call *call, const Job *job, BadRow *first_bad) {
         if ((begin > 0 || job->first_draw > 0) && PyErr_CheckSignals() != 0) return false;
         BadRow found = {.cause = CAUSE_NONE};
         PyThreadState *thread = is_long ? PyEval_SaveThread() : NULL;
-        const Status status =
+        const sampler_status status =
             sampler_cpu_run(job, begin, units - begin < piece ? units : begin + piece, &found);
         if (thread) PyEval_RestoreThread(thread);
-        if (status != STATUS_OK) {
+        if (status != SAMPLER_OK) {
             PyErr_Format(PyExc_MemoryError, "no working memory for rows of %lld entries",
                          (long long)call->row_length);
             return false;
@@ -221,7 +221,7 @@ static bool run_on_gpu(Call *call, BadRow *first_bad) {
     const bool waits = !array_on_gpu(&call->arrays[ARG_LOGITS]);
     GpuOutcome outcome;
     PyThreadState *thread = waits ? PyEval_SaveThread() : NULL;
-    const Status status = sampler_gpu_run(&call->job, call->queue, &outcome);
+    const sampler_status status = sampler_gpu_run(&call->job, call->queue, &outcome);
     if (thread) PyEval_RestoreThread(thread);
     if (!gpu_succeeded(status)) return false;
     keep_first(&call->job, outcome.first_bad, first_bad);

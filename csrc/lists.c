@@ -20,15 +20,15 @@ static PyObject *measure(PyObject *list, int rank, Py_ssize_t rows, npy_intp *wi
     return first;
 }
 
-static bool fill_row(PyObject *row, Dtype dtype, bool pads, Number *numbers, npy_intp width) {
+static bool fill_row(PyObject *row, sampler_dtype dtype, bool pads, Number *numbers, npy_intp width) {
     const Py_ssize_t length = PyList_Size(row);
     if (length > width || (length < width && !pads)) return false;
     for (Py_ssize_t i = 0; i < length; i++) {
         PyObject *item = PyList_GetItem(row, i);
         int overflow = 0;
-        if (dtype == DTYPE_INT64 && PyLong_CheckExact(item))
+        if (dtype == SAMPLER_INT64 && PyLong_CheckExact(item))
             numbers[i].integer = PyLong_AsLongLongAndOverflow(item, &overflow);
-        else if (dtype == DTYPE_FLOAT64 && PyFloat_CheckExact(item))
+        else if (dtype == SAMPLER_FLOAT64 && PyFloat_CheckExact(item))
             numbers[i].real = PyFloat_AsDouble(item);
         else
             return false;
@@ -44,7 +44,7 @@ PyObject *convert_plain_list(PyObject *list, const DtypeSet *accepted) {
     npy_intp shape[2] = {rank == 2 ? PyList_Size(list) : 1, 0};
     PyObject *first = measure(list, rank, shape[0], &shape[1]);
     if (!first || !(PyLong_CheckExact(first) || PyFloat_CheckExact(first))) return NULL;
-    const Dtype dtype = PyLong_CheckExact(first) ? DTYPE_INT64 : DTYPE_FLOAT64;
+    const sampler_dtype dtype = PyLong_CheckExact(first) ? SAMPLER_INT64 : SAMPLER_FLOAT64;
     if (!(accepted->members >> dtype & 1)) return NULL;
 
     PyObject *array = PyArray_SimpleNew(rank, shape + 2 - rank, dtypes[dtype].numpy_type);

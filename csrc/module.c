@@ -52,7 +52,7 @@ static PyObject *list_architectures(void) {
 }
 
 static PyObject *describe_gpu(int device) {
-    GpuInfo gpu;
+    sampler_gpu_info gpu;
     if (!gpu_succeeded(sampler_gpu_describe(device, &gpu))) return NULL;
     return Py_BuildValue("{sss(ii)sL}", "name", gpu.name, "compute_capability", gpu.major,
                          gpu.minor, "memory_bytes", (long long)gpu.memory_bytes);
@@ -60,7 +60,7 @@ static PyObject *describe_gpu(int device) {
 
 static PyObject *info(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
     int count = 0;
-    const char *gpu_error = sampler_gpu_count(&count) == STATUS_OK ? NULL : sampler_gpu_error();
+    const char *gpu_error = sampler_gpu_count(&count) == SAMPLER_OK ? NULL : sampler_gpu_error();
     PyObject *gpus = PyList_New(0);
     for (int device = 0; gpus && device < count; device++)
         gpus = append(gpus, describe_gpu(device));
@@ -101,7 +101,7 @@ static PyObject *set_launch_override(PyObject *Py_UNUSED(module), PyObject *args
                             "cluster_blocks must be 0, 1, 2, 4, 8 or 16 and rows_per_launch at "
                             "least 0, got %d and %d",
                             blocks, rows);
-    sampler_gpu_override_launch((LaunchOverride){.cluster_blocks = blocks,
+    gpu_override_launch((LaunchOverride){.cluster_blocks = blocks,
                                                  .rows_per_launch = rows,
                                                  .no_short_rows = no_short_rows,
                                                  .edits_in_global = edits_in_global});

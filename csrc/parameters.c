@@ -1,7 +1,7 @@
 // Every parameter of the public functions with its rules, and the matching of arguments to them.
 #include "call.h"
 
-#define DTYPE(name) (1U << DTYPE_##name)
+#define DTYPE(name) (1U << SAMPLER_##name)
 #define FLOAT_DTYPES (DTYPE(FLOAT32) | DTYPE(FLOAT16) | DTYPE(BFLOAT16))
 #define INTEGER_DTYPES (DTYPE(BOOL) - DTYPE(INT8))
 #define REAL_DTYPES (FLOAT_DTYPES | DTYPE(FLOAT64) | INTEGER_DTYPES)

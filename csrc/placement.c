@@ -61,7 +61,7 @@ static bool find_capture(Call *call) {
     const Array *logits = &call->arrays[ARG_LOGITS];
     if (!gpu_succeeded(sampler_gpu_is_capturing(call->queue, &call->capturing))) return false;
     if (call->capturing || !logits->has_stream || logits->stream == call->queue.stream) return true;
-    const GpuQueue current = {call->queue.device, logits->stream};
+    const sampler_queue current = {call->queue.device, logits->stream};
     bool current_is_captured = false;
     return gpu_succeeded(sampler_gpu_is_capturing(current, &current_is_captured)) &&
            (!current_is_captured ||
@@ -146,7 +146,7 @@ bool prepare_for_gpu(Call *call) {
 // Arrays that queued work still uses, oldest first. The GIL guards the list.
 typedef struct Hold {
     struct Hold *next;
-    GpuMark *mark;
+    sampler_mark *mark;
     int count;
     Loan loans[];
 } Hold;
@@ -165,9 +165,9 @@ static void release_finished_holds(void) {
     }
 }
 
-static Status hold_arrays(Call *call, Ids ids) {
+static sampler_status hold_arrays(Call *call, Ids ids) {
     Hold *hold = calloc(1, sizeof(Hold) + (size_t)__builtin_popcountll(ids) * sizeof(Loan));
-    if (!hold || sampler_gpu_mark(call->queue, &hold->mark) != STATUS_OK) {
+    if (!hold || sampler_gpu_mark(call->queue, &hold->mark) != SAMPLER_OK) {
         free(hold);
         return sampler_gpu_wait(call->queue);
     }
@@ -178,21 +178,21 @@ static Status hold_arrays(Call *call, Ids ids) {
     }
     *holds_end = hold;
     holds_end = &hold->next;
-    return STATUS_OK;
+    return SAMPLER_OK;
 }
 
 // ---- Streams -----------------------------------------------------------------------------------
 
 // Orders the call's stream after its arrays' streams, or those after the call's.
-static Status order_streams(const Call *call, bool work_goes_first) {
-    const GpuQueue work = call->queue;
+static sampler_status order_streams(const Call *call, bool work_goes_first) {
+    const sampler_queue work = call->queue;
     void *ordered = work.stream;
-    Status status = STATUS_OK;
-    for (Ids left = call->has_array; left && status == STATUS_OK;) {
+    sampler_status status = SAMPLER_OK;
+    for (Ids left = call->has_array; left && status == SAMPLER_OK;) {
         const Array *array = &call->arrays[pop_id(&left)];
         if (!array->has_stream || array->stream == ordered) continue;
         ordered = array->stream;
-        status = work_goes_first ? sampler_gpu_order((GpuQueue){work.device, ordered}, work.stream)
+        status = work_goes_first ? sampler_gpu_order((sampler_queue){work.device, ordered}, work.stream)
                                  : sampler_gpu_order(work, ordered);
     }
     return status;
@@ -208,13 +208,13 @@ bool enter_stream(const Call *call) {
 // Where it is unknown, the array is held instead. A graph's arrays are its owner's to keep.
 bool leave_stream(Call *call) {
     if (!array_on_gpu(&call->arrays[ARG_LOGITS])) return true;
-    Status status = order_streams(call, true);
+    sampler_status status = order_streams(call, true);
     Ids unordered = 0;
     for (Ids left = call->capturing ? 0 : call->has_array; left;) {
         const int id = pop_id(&left);
         const Array *array = &call->arrays[id];
         if (read_in_place(array) && !array->has_stream) unordered |= ID_BIT(id);
     }
-    if (unordered && status == STATUS_OK) status = hold_arrays(call, unordered);
-    return status == STATUS_OK || (!PyErr_Occurred() && gpu_succeeded(status));
+    if (unordered && status == SAMPLER_OK) status = hold_arrays(call, unordered);
+    return status == SAMPLER_OK || (!PyErr_Occurred() && gpu_succeeded(status));
 }

@@ -57,11 +57,11 @@ bool blame_argument(const char *name, const char *failure) {
     return false;
 }
 
-bool gpu_succeeded(Status status) {
-    if (status == STATUS_OK) return true;
+bool gpu_succeeded(sampler_status status) {
+    if (status == SAMPLER_OK) return true;
     PyObject *type = PyExc_RuntimeError;
-    if (status == STATUS_NO_MEMORY) type = PyExc_MemoryError;
-    if (status == STATUS_REFUSED) type = PyExc_ValueError;
+    if (status == SAMPLER_NO_MEMORY) type = PyExc_MemoryError;
+    if (status == SAMPLER_WRONG_VALUE) type = PyExc_ValueError;
     PyErr_SetString(type, sampler_gpu_error());
     return false;
 }

@@ -50,7 +50,7 @@ bool wrong_type(const char *name, const char *rule, PyObject *object);
 // "<name> <failure>: <the exception>". Interrupts and MemoryError stay as they are.
 bool blame_argument(const char *name, const char *failure);
 
-// Raises for any status of the GPU back end but STATUS_OK.
-bool gpu_succeeded(Status status);
+// Raises for any status of the GPU back end but SAMPLER_OK.
+bool gpu_succeeded(sampler_status status);
 
 #endif

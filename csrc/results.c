@@ -14,17 +14,17 @@ static Ids result_ids(const Call *call) {
     }
 }
 
-static Dtype result_dtype(const Call *call, int id) {
-    if (id == OUT_LOGPROB || id == OUT_TOP_LOGPROBS) return DTYPE_FLOAT32;
-    if (id != OUT_DENSE) return DTYPE_INT64;
-    const Dtype input = call->arrays[ARG_LOGITS].dtype;
+static sampler_dtype result_dtype(const Call *call, int id) {
+    if (id == OUT_LOGPROB || id == OUT_TOP_LOGPROBS) return SAMPLER_FLOAT32;
+    if (id != OUT_DENSE) return SAMPLER_INT64;
+    const sampler_dtype input = call->arrays[ARG_LOGITS].dtype;
     const bool keeps_dtype = call->job.function != FUNCTION_SAMPLE &&
-                             (input == DTYPE_FLOAT16 || input == DTYPE_BFLOAT16) &&
+                             (input == SAMPLER_FLOAT16 || input == SAMPLER_BFLOAT16) &&
                              !edits_change_values(call);
-    return keeps_dtype ? input : DTYPE_FLOAT32;
+    return keeps_dtype ? input : SAMPLER_FLOAT32;
 }
 
-static bool check_size(const Shape *shape, Dtype dtype) {
+static bool check_size(const Shape *shape, sampler_dtype dtype) {
     int64_t bytes = dtypes[dtype].bytes;
     for (int axis = 0; axis < shape->rank; axis++) {
         const int64_t length = shape->length[axis];

@@ -1,5 +1,5 @@
 // A job's defaults, and its size.
-#include "sampler.h"
+#include "common/job.h"
 
 #include <math.h>
 #include <string.h>

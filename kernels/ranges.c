@@ -52,7 +52,7 @@ static bool refuse(const Job *job, int id, int64_t row, int64_t position, Number
 }
 
 // Has its top bit set for an id of at least `row_length`, or under -1 unless that is `skipped`.
-SHARED uint64_t excess_of_id(const char *ids, int64_t position, int dtype, int row_length,
+INLINE uint64_t excess_of_id(const char *ids, int64_t position, int dtype, int row_length,
                              bool skipped) {
     const uint64_t id = (uint64_t)read_integer(ids + position * element_bytes(dtype), dtype);
     const uint64_t room = (uint64_t)row_length - 1 - id;
@@ -60,7 +60,7 @@ SHARED uint64_t excess_of_id(const char *ids, int64_t position, int dtype, int r
 }
 
 // Takes four parts at once, as each step that joins the result waits for the last.
-SHARED bool all_ids_in_range(const char *ids, int count, int dtype, int row_length, bool skipped) {
+INLINE bool all_ids_in_range(const char *ids, int count, int dtype, int row_length, bool skipped) {
     const int64_t part = count / 4;
     uint64_t excess[4] = {0};
     for (int64_t i = 0; i < part; i++)
@@ -88,11 +88,11 @@ static bool check_ids(const Job *job, int id, const RowIndex *index, RangeError 
     if (id == ARG_HISTORY) ids.length = history_in_use(job, index);
 
     // Long lists take a loop that vectorises.
-    if (strip_is_packed(&ids, DTYPE_INT64) &&
-        all_ids_in_range(ids.data, ids.length, DTYPE_INT64, row_length, id == ARG_HISTORY))
+    if (strip_is_packed(&ids, SAMPLER_INT64) &&
+        all_ids_in_range(ids.data, ids.length, SAMPLER_INT64, row_length, id == ARG_HISTORY))
         return true;
-    if (strip_is_packed(&ids, DTYPE_INT32) &&
-        all_ids_in_range(ids.data, ids.length, DTYPE_INT32, row_length, id == ARG_HISTORY))
+    if (strip_is_packed(&ids, SAMPLER_INT32) &&
+        all_ids_in_range(ids.data, ids.length, SAMPLER_INT32, row_length, id == ARG_HISTORY))
         return true;
     for (int position = 0; position < ids.length; position++) {
         const Number token = {.integer = strip_integer(&ids, position)};

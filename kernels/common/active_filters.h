@@ -16,7 +16,7 @@ typedef struct {
 } Filters;
 
 // Reads only the settings of the four filters.
-SHARED_WITH_HOST Filters active_filters(const Job *job, const Setting *settings) {
+HOST_INLINE Filters active_filters(const Job *job, const Setting *settings) {
     const bool greedy = settings[ARG_TEMPERATURE].real == 0.0F;
     const int64_t top_k = greedy ? 1 : settings[ARG_TOP_K].integer;
     Filters filters;
@@ -32,7 +32,7 @@ SHARED_WITH_HOST Filters active_filters(const Job *job, const Setting *settings)
 }
 
 // The filters that are on for every row of a job: a setting that differs by row counts as off.
-SHARED_WITH_HOST Filters filters_of_all_rows(const Job *job) {
+HOST_INLINE Filters filters_of_all_rows(const Job *job) {
     const int ids[] = {ARG_TEMPERATURE, ARG_TOP_K, ARG_TOP_P, ARG_MIN_P};
     Setting settings[FIRST_VECTOR_ARG];
     for (int i = 0; i < 4; i++) {
@@ -44,7 +44,7 @@ SHARED_WITH_HOST Filters filters_of_all_rows(const Job *job) {
     return active_filters(job, settings);
 }
 
-SHARED_WITH_HOST bool top_p_weighs_whole_row(const Filters *filters) {
+HOST_INLINE bool top_p_weighs_whole_row(const Filters *filters) {
     return filters->top_p != TOP_P_OFF && !filters->top_p_after_top_k &&
            !filters->top_p_after_min_p;
 }

@@ -2,14 +2,14 @@
 #ifndef SAMPLER_COMMON_BAD_ROW_H
 #define SAMPLER_COMMON_BAD_ROW_H
 
-#include "../sampler.h"
+#include "job.h"
 #include "portable.h"
 
 #define NO_BAD_ROW UINT64_MAX
 
-SHARED uint64_t bad_row_record(int64_t row, Cause cause) { return (uint64_t)row << 8 | cause; }
+INLINE uint64_t bad_row_record(int64_t row, Cause cause) { return (uint64_t)row << 8 | cause; }
 
-SHARED BadRow bad_row_of(uint64_t record) {
+INLINE BadRow bad_row_of(uint64_t record) {
     const BadRow none = {0, CAUSE_NONE};
     const BadRow bad = {(int64_t)(record >> 8), (Cause)(record & 0xFF)};
     return record == NO_BAD_ROW ? none : bad;

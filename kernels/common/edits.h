@@ -5,51 +5,51 @@
 
 #include "task.h"
 
-SHARED bool has_dense_bias(const Task *task) {
+INLINE bool has_dense_bias(const Task *task) {
     return task_strip(task, ARG_BIAS)->given && !task_strip(task, ARG_BIAS_IDS)->given;
 }
 
 // A row whose penalties are all off never reads its history.
-SHARED bool penalises(const Task *task) {
+INLINE bool penalises(const Task *task) {
     bool any = false;
     for (int id = ARG_REPETITION_PENALTY; is_penalty(id); id++)
         any |= penalty_is_on(id, task->settings[id].real);
     return any;
 }
 
-SHARED int history_length(const Task *task) {
+INLINE int history_length(const Task *task) {
     return penalises(task) ? (int)task->settings[ARG_HISTORY_LENGTH].integer : 0;
 }
 
 // The draft tokens before a row's position count as history.
-SHARED int earlier_drafts(const Task *task) {
+INLINE int earlier_drafts(const Task *task) {
     return task_strip(task, ARG_DRAFT_TOKENS)->given && penalises(task) ? (int)task->index.at[1]
                                                                         : 0;
 }
 
-SHARED int prompt_length(const Task *task) {
+INLINE int prompt_length(const Task *task) {
     return smaller((int)task->settings[ARG_PROMPT_LENGTH].integer, history_length(task));
 }
 
-SHARED bool has_sparse_edits(const Task *task) {
+INLINE bool has_sparse_edits(const Task *task) {
     return task_strip(task, ARG_BIAS_IDS)->length > 0 || history_length(task) > 0 ||
            earlier_drafts(task) > 0;
 }
 
 // A bitmask's bits for ids from 32 * word on. Tokens past a narrow mask's end are banned.
-SHARED uint32_t allowed_word(const Strip *mask, int word) {
+INLINE uint32_t allowed_word(const Strip *mask, int word) {
     return word >= 0 && word < mask->length ? *(const Loose32 *)strip_address(mask, word) : 0;
 }
 
 // For a mask of either kind, or none, and any id.
-SHARED bool mask_allows(const Strip *mask, int id) {
+INLINE bool mask_allows(const Strip *mask, int id) {
     if (!mask->given) return true;
-    if (mask->dtype != DTYPE_BOOL) return allowed_word(mask, id >> 5) >> (id & 31) & 1;
+    if (mask->dtype != SAMPLER_BOOL) return allowed_word(mask, id >> 5) >> (id & 31) & 1;
     return id >= 0 && id < mask->length && *strip_address(mask, id) != 0;
 }
 
 // `counts` says how often each token appears after the prompt, or is -1 if not in the history.
-SHARED Floats penalised(const Task *task, Floats logits, Floats counts) {
+INLINE Floats penalised(const Task *task, Floats logits, Floats counts) {
     const Floats zero = splat(0.0F);
     const Floats repetition = splat(task->settings[ARG_REPETITION_PENALTY].real);
     const Floats repeated = choose(above(logits, zero), logits / repetition, logits * repetition);

@@ -2,34 +2,34 @@
 #ifndef SAMPLER_COMMON_ELEMENTS_H
 #define SAMPLER_COMMON_ELEMENTS_H
 
-#include "../sampler.h"
+#include "job.h"
 #include "portable.h"
 
-SHARED_WITH_HOST int element_bytes(int dtype) {
+HOST_INLINE int element_bytes(int dtype) {
     switch (dtype) {
-    case DTYPE_BOOL:
-    case DTYPE_INT8:
-    case DTYPE_UINT8: return 1;
-    case DTYPE_FLOAT16:
-    case DTYPE_BFLOAT16:
-    case DTYPE_INT16:
-    case DTYPE_UINT16: return 2;
-    case DTYPE_FLOAT32:
-    case DTYPE_INT32:
-    case DTYPE_UINT32: return 4;
+    case SAMPLER_BOOL:
+    case SAMPLER_INT8:
+    case SAMPLER_UINT8: return 1;
+    case SAMPLER_FLOAT16:
+    case SAMPLER_BFLOAT16:
+    case SAMPLER_INT16:
+    case SAMPLER_UINT16: return 2;
+    case SAMPLER_FLOAT32:
+    case SAMPLER_INT32:
+    case SAMPLER_UINT32: return 4;
     default: return 8;
     }
 }
 
-SHARED float bfloat16_value(uint16_t bits) { return float_of((uint32_t)bits << 16); }
+INLINE float bfloat16_value(uint16_t bits) { return float_of((uint32_t)bits << 16); }
 
 // Rounds to nearest even. The only NaN that may come is the canonical one.
-SHARED uint16_t bfloat16_from(float value) {
+INLINE uint16_t bfloat16_from(float value) {
     const uint32_t bits = bits_of(value);
     return (uint16_t)((bits + 0x7FFFU + ((bits >> 16) & 1)) >> 16);
 }
 
-SHARED float float16_value(uint16_t bits) {
+INLINE float float16_value(uint16_t bits) {
     const uint32_t magnitude = (uint32_t)(bits & 0x7FFFU) << 13;
     const float value = magnitude >= 0x0F800000U ? float_of(magnitude | 0x7F800000U)
                                                  : float_of(magnitude) * 0x1p112F;
@@ -37,7 +37,7 @@ SHARED float float16_value(uint16_t bits) {
 }
 
 // Rounds to nearest even.
-SHARED uint16_t float16_from(float value) {
+INLINE uint16_t float16_from(float value) {
     if (value != value) return 0x7E00U;
     const uint32_t sign = (bits_of(value) >> 16) & 0x8000U;
     const uint32_t bits = bits_of(value) & 0x7FFFFFFFU;
@@ -47,37 +47,37 @@ SHARED uint16_t float16_from(float value) {
     return (uint16_t)(sign | ((bits - 0x38000000U + 0xFFFU + ((bits >> 13) & 1)) >> 13));
 }
 
-SHARED int64_t read_integer(const char *address, int dtype) {
+INLINE int64_t read_integer(const char *address, int dtype) {
     switch (dtype) {
-    case DTYPE_INT8: return *(const int8_t *)address;
-    case DTYPE_UINT8: return *(const uint8_t *)address;
-    case DTYPE_INT16: return (int16_t)*(const Loose16 *)address;
-    case DTYPE_UINT16: return *(const Loose16 *)address;
-    case DTYPE_INT32: return (int32_t)*(const Loose32 *)address;
-    case DTYPE_UINT32: return *(const Loose32 *)address;
+    case SAMPLER_INT8: return *(const int8_t *)address;
+    case SAMPLER_UINT8: return *(const uint8_t *)address;
+    case SAMPLER_INT16: return (int16_t)*(const Loose16 *)address;
+    case SAMPLER_UINT16: return *(const Loose16 *)address;
+    case SAMPLER_INT32: return (int32_t)*(const Loose32 *)address;
+    case SAMPLER_UINT32: return *(const Loose32 *)address;
     default: return (int64_t)*(const Loose64 *)address;
     }
 }
 
-SHARED float read_float(const char *address, int dtype) {
+INLINE float read_float(const char *address, int dtype) {
     switch (dtype) {
-    case DTYPE_FLOAT32: return float_of(*(const Loose32 *)address);
-    case DTYPE_FLOAT16: return float16_value(*(const Loose16 *)address);
-    case DTYPE_BFLOAT16: return bfloat16_value(*(const Loose16 *)address);
-    case DTYPE_FLOAT64: return (float)*(const LooseDouble *)address;
-    case DTYPE_UINT64: return (float)*(const Loose64 *)address;
-    case DTYPE_UINT32:
-    case DTYPE_INT64: return (float)read_integer(address, dtype);
+    case SAMPLER_FLOAT32: return float_of(*(const Loose32 *)address);
+    case SAMPLER_FLOAT16: return float16_value(*(const Loose16 *)address);
+    case SAMPLER_BFLOAT16: return bfloat16_value(*(const Loose16 *)address);
+    case SAMPLER_FLOAT64: return (float)*(const LooseDouble *)address;
+    case SAMPLER_UINT64: return (float)*(const Loose64 *)address;
+    case SAMPLER_UINT32:
+    case SAMPLER_INT64: return (float)read_integer(address, dtype);
     default: return (float)(int32_t)read_integer(address, dtype); // the quicker conversion
     }
 }
 
-SHARED double read_double(const char *address, int dtype) {
-    return dtype == DTYPE_FLOAT64 ? *(const LooseDouble *)address : read_float(address, dtype);
+INLINE double read_double(const char *address, int dtype) {
+    return dtype == SAMPLER_FLOAT64 ? *(const LooseDouble *)address : read_float(address, dtype);
 }
 
 // A bit for each of four booleans, which are true unless 0.
-SHARED uint32_t bits_of_four_booleans(uint32_t bytes) {
+INLINE uint32_t bits_of_four_booleans(uint32_t bytes) {
     const uint32_t tops = (((bytes & 0x7F7F7F7FU) + 0x7F7F7F7FU) | bytes) & 0x80808080U;
     return tops * 0x00204081U >> 28; // shifts byte i by 21 - 7i, so that the tops meet
 }
@@ -92,34 +92,34 @@ typedef struct {
     bool inlined; // in a kernel's parameters, where GPU loads from global memory do not reach
 } Strip;
 
-SHARED char *strip_address(const Strip *strip, int position) {
+INLINE char *strip_address(const Strip *strip, int position) {
     return strip->data + position * strip->step;
 }
 
-SHARED bool strip_is_packed(const Strip *strip, int dtype) {
+INLINE bool strip_is_packed(const Strip *strip, int dtype) {
     return strip->dtype == dtype && strip->step == element_bytes(dtype);
 }
 
-SHARED float strip_float(const Strip *strip, int position) {
+INLINE float strip_float(const Strip *strip, int position) {
     return read_float(strip_address(strip, position), strip->dtype);
 }
 
-SHARED int64_t strip_integer(const Strip *strip, int position) {
+INLINE int64_t strip_integer(const Strip *strip, int position) {
     return read_integer(strip_address(strip, position), strip->dtype);
 }
 
-SHARED void strip_set_float(const Strip *strip, int position, float value) {
+INLINE void strip_set_float(const Strip *strip, int position, float value) {
     char *address = strip_address(strip, position);
-    if (strip->dtype == DTYPE_FLOAT32)
+    if (strip->dtype == SAMPLER_FLOAT32)
         *(Loose32 *)address = bits_of(value);
     else
         *(Loose16 *)address =
-            strip->dtype == DTYPE_FLOAT16 ? float16_from(value) : bfloat16_from(value);
+            strip->dtype == SAMPLER_FLOAT16 ? float16_from(value) : bfloat16_from(value);
 }
 
-SHARED void strip_set_integer(const Strip *strip, int position, int64_t value) {
+INLINE void strip_set_integer(const Strip *strip, int position, int64_t value) {
     char *address = strip_address(strip, position);
-    if (strip->dtype == DTYPE_INT32)
+    if (strip->dtype == SAMPLER_INT32)
         *(Loose32 *)address = (uint32_t)value;
     else
         *(Loose64 *)address = (uint64_t)value;

@@ -5,11 +5,11 @@
 #include "active_filters.h"
 #include "primitives.h"
 
-SHARED Measure measure_weights(const Job *job, float max, float temperature) {
+INLINE Measure measure_weights(const Job *job, float max, float temperature) {
     return job->from_logits ? measure_logits(max, temperature) : measure_given(max);
 }
 
-SHARED Rank min_p_cut(const Job *job, float max, float temperature, float min_p) {
+INLINE Rank min_p_cut(const Job *job, float max, float temperature, float min_p) {
     if (min_p == 0.0F) return KEEP_ALL;
     const double log_slack = -1.0000050000333335e-5; // ln(FILTER_SLACK)
     const double lowest = job->from_logits ? max + temperature * (precise_log(min_p) + log_slack)
@@ -21,7 +21,7 @@ SHARED Rank min_p_cut(const Job *job, float max, float temperature, float min_p)
 
 // The shortest cut that has top_p's share of the weight that `shared` keeps, or `within` if that is
 // shorter. Bounds on that weight will do where both give one cut.
-SHARED Rank top_p_cut(Row *row, Measure weights, uint64_t top_p, Rank shared, Rank within) {
+INLINE Rank top_p_cut(Row *row, Measure weights, uint64_t top_p, Rank shared, Rank within) {
     Bounds total = {0, 0};
     if (shared == KEEP_ALL) total = row_estimate(row, weights, top_p, within);
     for (;; total.high = 0) {
@@ -35,12 +35,12 @@ SHARED Rank top_p_cut(Row *row, Measure weights, uint64_t top_p, Rank shared, Ra
 }
 
 // A cut below which every weight is exactly 0, as those under 2^-125.5, or e^-87, are.
-SHARED Rank weightless_cut(const Job *job, float max, float temperature) {
+INLINE Rank weightless_cut(const Job *job, float max, float temperature) {
     if (!job->from_logits) return cut_at_value(next_above(0.0F));
     return shorter_cut(KEEP_ALL, cut_at_value(max - 90.0F * temperature));
 }
 
-SHARED Rank kept_cut(Row *row, const Job *job, const Setting *settings, float max) {
+INLINE Rank kept_cut(Row *row, const Job *job, const Setting *settings, float max) {
     const Filters filters = active_filters(job, settings);
     const bool has_top_p = filters.top_p != TOP_P_OFF;
     const Rank by_min_p = min_p_cut(job, max, filters.temperature, filters.min_p);

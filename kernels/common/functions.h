@@ -17,7 +17,7 @@ typedef struct {
     Normaliser sum;
 } Kept;
 
-SHARED Randomness row_randomness(const Job *job, const Task *task, uint32_t first_draw) {
+INLINE Randomness row_randomness(const Job *job, const Task *task, uint32_t first_draw) {
     const bool verifies = job->function == FUNCTION_VERIFY_DRAFT;
     const int64_t lane = job->first_lane + (verifies ? task->index.at[0] : task->index.number);
     const Randomness random = {task->settings[ARG_SEED].fraction,
@@ -30,15 +30,15 @@ SHARED Randomness row_randomness(const Job *job, const Task *task, uint32_t firs
     return random;
 }
 
-SHARED Randomness draw_randomness(const Job *job, const Task *task) {
+INLINE Randomness draw_randomness(const Job *job, const Task *task) {
     return row_randomness(job, task, job_has(job, ARG_DRAFT_PROBS) ? DRAW_AGAIN : job->first_draw);
 }
 
-SHARED float kept_output(const Output *output, Rank cut, float logit, int id) {
+INLINE float kept_output(const Output *output, Rank cut, float logit, int id) {
     return rank_of(logit, id) >= cut ? output_value(output, logit) : output->fill;
 }
 
-SHARED void write_score(const Row *row, const Task *task, float logprob, uint64_t rank, int kept,
+INLINE void write_score(const Row *row, const Task *task, float logprob, uint64_t rank, int kept,
                         float top_padding) {
     if (row_worker(row) == 0) {
         strip_set_float(task_strip(task, OUT_LOGPROB), 0,
@@ -51,7 +51,7 @@ SHARED void write_score(const Row *row, const Task *task, float logprob, uint64_
         write_top_padding(task, (int)i, top_padding);
 }
 
-SHARED void score_token(Row *row, const Task *task, const Kept *kept) {
+INLINE void score_token(Row *row, const Task *task, const Kept *kept) {
     const float temperature = weighing_temperature(task->settings[ARG_TEMPERATURE].real);
     const Output output = output_logprobs(kept->weights, kept->sum, temperature);
     const int count = (int)row_total(row, measure_count(), kept->cut, false);
@@ -69,7 +69,7 @@ SHARED void score_token(Row *row, const Task *task, const Kept *kept) {
 }
 
 // Accepts the draft token, or else leaves in `kept` what its replacement is drawn from.
-SHARED bool accept_draft(Row *row, const Job *job, const Task *task, Kept *kept) {
+INLINE bool accept_draft(Row *row, const Job *job, const Task *task, Kept *kept) {
     const int token = task_token(task);
     const Output output = output_probs(kept->weights, kept->sum);
     const TokenValues values = row_token(row, token);
@@ -90,14 +90,14 @@ SHARED bool accept_draft(Row *row, const Job *job, const Task *task, Kept *kept)
     return false;
 }
 
-SHARED void draw_tokens(Row *row, const Job *job, const Task *task, Kept kept) {
+INLINE void draw_tokens(Row *row, const Job *job, const Task *task, Kept kept) {
     if (weighs_draft(task) && accept_draft(row, job, task, &kept)) return;
     const Randomness random = draw_randomness(job, task);
     row_draw(row, kept.weights, kept.cut, kept.sum.total, &random);
 }
 
 // Writes all but the dense result, and returns what that holds.
-SHARED Output finish_good_row(Row *row, const Job *job, const Task *task, float max, Rank cut) {
+INLINE Output finish_good_row(Row *row, const Job *job, const Task *task, float max, Rank cut) {
     if (job->function == FUNCTION_MASK_LOGITS) return output_constant(OUTPUT_LOGITS, -INFINITY);
     const float temperature = task->settings[ARG_TEMPERATURE].real;
     const Output unused = output_constant(OUTPUT_FILL, 0.0F);
@@ -116,7 +116,7 @@ SHARED Output finish_good_row(Row *row, const Job *job, const Task *task, float 
     return job_has(job, OUT_DENSE) ? output_probs(kept.weights, kept.sum) : unused;
 }
 
-SHARED Output finish_bad_row(Row *row, const Job *job, const Task *task, float max, Cause cause) {
+INLINE Output finish_bad_row(Row *row, const Job *job, const Task *task, float max, Cause cause) {
     const Strip *tokens = task_strip(task, OUT_TOKENS);
     const bool verifies = job->function == FUNCTION_VERIFY_DRAFT;
     const int64_t token =
@@ -133,7 +133,7 @@ SHARED Output finish_bad_row(Row *row, const Job *job, const Task *task, float m
     return output_constant(OUTPUT_FILL, fill);
 }
 
-SHARED Cause judge_row(Row *row, const Job *job, const Task *task, float max) {
+INLINE Cause judge_row(Row *row, const Job *job, const Task *task, float max) {
     if (max == (job->from_logits ? -INFINITY : 0.0F)) return CAUSE_NOTHING_TO_KEEP;
     if (!(max <= FLT_MAX))
         return bits_of(max) == OUT_OF_RANGE_BITS ? CAUSE_OUT_OF_RANGE : CAUSE_NOT_FINITE;
@@ -146,7 +146,7 @@ SHARED Cause judge_row(Row *row, const Job *job, const Task *task, float max) {
 }
 
 // Unless the row's settings are `in_range`, its logits are never read.
-SHARED void run_row(Row *row, const Job *job, const Task *task, bool in_range) {
+INLINE void run_row(Row *row, const Job *job, const Task *task, bool in_range) {
     const float max = in_range ? row_max(row) : float_of(OUT_OF_RANGE_BITS);
     const Cause cause = judge_row(row, job, task, max);
     const Rank cut = cause == CAUSE_NONE ? kept_cut(row, job, task->settings, max) : KEEP_ALL;

@@ -13,7 +13,7 @@ typedef struct {
 } Logarithm;
 
 // ln(count * 2^exponent), for a count from 2 to 1.5 * 2^63.
-SHARED Logarithm logarithm_of(uint64_t count, int exponent) {
+INLINE Logarithm logarithm_of(uint64_t count, int exponent) {
     const int top = highest_bit(count);
     const int nearest = top + (int)((count >> (top - 1)) & 1);
     // Subtracting as integers keeps every digit of a count just above a power of two.
@@ -29,7 +29,7 @@ SHARED Logarithm logarithm_of(uint64_t count, int exponent) {
 }
 
 // For a value in (0, 1], subnormal or not.
-SHARED double precise_log(float value) {
+INLINE double precise_log(float value) {
     const uint32_t bits = bits_of(value * 0x1p64F);
     const Logarithm parts = logarithm_of((bits & 0x7FFFFFU) | 0x800000U, (int)(bits >> 23) - 214);
     return parts.twos * LN_2 + parts.rest;

@@ -9,14 +9,14 @@ typedef float Floats;
 typedef uint32_t Words;
 typedef bool Flags;
 
-SHARED Floats splat(float value) { return value; }
-SHARED float first_lane(Floats values) { return values; }
-SHARED Words as_words(Floats values) { return bits_of(values); }
-SHARED Floats as_floats(Words words) { return float_of(words); }
-SHARED Floats fused(Floats a, Floats b, Floats c) { return fmaf(a, b, c); }
-SHARED Flags at_least(Floats a, Floats b) { return a >= b; }
-SHARED Flags above(Floats a, Floats b) { return a > b; }
-SHARED Floats choose(Flags flags, Floats yes, Floats no) { return flags ? yes : no; }
-SHARED Floats or_zero(Flags flags, Floats values) { return flags ? values : 0.0F; }
+INLINE Floats splat(float value) { return value; }
+INLINE float first_lane(Floats values) { return values; }
+INLINE Words as_words(Floats values) { return bits_of(values); }
+INLINE Floats as_floats(Words words) { return float_of(words); }
+INLINE Floats fused(Floats a, Floats b, Floats c) { return fmaf(a, b, c); }
+INLINE Flags at_least(Floats a, Floats b) { return a >= b; }
+INLINE Flags above(Floats a, Floats b) { return a > b; }
+INLINE Floats choose(Flags flags, Floats yes, Floats no) { return flags ? yes : no; }
+INLINE Floats or_zero(Flags flags, Floats values) { return flags ? values : 0.0F; }
 
 #endif

@@ -28,11 +28,11 @@ typedef struct {
     float lead;
 } Normaliser;
 
-SHARED float exp_of(float exponent) {
+INLINE float exp_of(float exponent) {
     return first_lane(exp2_of_product(splat(exponent), splat(LOG2_E)));
 }
 
-SHARED Normaliser normaliser_with_sink(uint64_t total, float max, float temperature, float sink) {
+INLINE Normaliser normaliser_with_sink(uint64_t total, float max, float temperature, float sink) {
     Normaliser normaliser = {total, 0.0F};
     if (sink == -INFINITY) return normaliser;
     const double peak = max == 0.0F || temperature == 1.0F ? max : (double)max / temperature;
@@ -46,12 +46,12 @@ SHARED Normaliser normaliser_with_sink(uint64_t total, float max, float temperat
     return normaliser;
 }
 
-SHARED Output output_constant(int kind, float fill) {
+INLINE Output output_constant(int kind, float fill) {
     const Output output = {kind, fill, measure_count(), 0.0F, 0.0F};
     return output;
 }
 
-SHARED Output output_probs(Measure measure, Normaliser normaliser) {
+INLINE Output output_probs(Measure measure, Normaliser normaliser) {
     const float total = (float)normaliser.total * 0x1p-39F;
     Output output = {OUTPUT_GIVEN_PROBS, 0.0F, measure, total, 0.0F};
     if (measure.kind == MEASURE_GIVEN) return output;
@@ -60,7 +60,7 @@ SHARED Output output_probs(Measure measure, Normaliser normaliser) {
     return output;
 }
 
-SHARED Output output_logprobs(Measure measure, Normaliser normaliser, float temperature) {
+INLINE Output output_logprobs(Measure measure, Normaliser normaliser, float temperature) {
     // The first token alone weighs a unit, and none more, unless the row changed during the call.
     const bool is_possible = normaliser.total - UNIT_WEIGHT <= UNIT_WEIGHT << 24;
     const Logarithm log =
@@ -71,13 +71,13 @@ SHARED Output output_logprobs(Measure measure, Normaliser normaliser, float temp
     return output;
 }
 
-SHARED Floats probability_of(const Output *output, Floats weights) {
+INLINE Floats probability_of(const Output *output, Floats weights) {
     return weights * splat(output->factor);
 }
 
 // For kept tokens. `kind` is the output's, passed apart so that a loop can fix it at compile time.
 // A token at -inf gives the fill by itself.
-SHARED Floats output_of(const Output *output, int kind, Floats values) {
+INLINE Floats output_of(const Output *output, int kind, Floats values) {
     const Measure *measure = &output->measure;
     switch (kind) {
     case OUTPUT_PROBS: return probability_of(output, logit_weight(measure, values));
@@ -92,12 +92,12 @@ SHARED Floats output_of(const Output *output, int kind, Floats values) {
 
 // For softmax, where weights were kept from the total: `values` are those for OUTPUT_PROBS, and
 // logits for OUTPUT_LOGPROBS.
-SHARED Floats finish_output(const Output *output, int kind, Floats values) {
+INLINE Floats finish_output(const Output *output, int kind, Floats values) {
     if (kind == OUTPUT_PROBS) return probability_of(output, values);
     return output_of(output, OUTPUT_LOGPROBS, values);
 }
 
-SHARED float output_value(const Output *output, float value) {
+INLINE float output_value(const Output *output, float value) {
     return first_lane(output_of(output, output->kind, splat(value)));
 }
 

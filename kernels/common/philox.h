@@ -14,7 +14,7 @@ typedef struct {
     bool uniform_given;
 } Randomness;
 
-SHARED uint64_t philox_fraction(uint64_t seed, uint64_t offset, uint32_t lane, uint32_t draw) {
+INLINE uint64_t philox_fraction(uint64_t seed, uint64_t offset, uint32_t lane, uint32_t draw) {
     uint32_t key0 = (uint32_t)seed;
     uint32_t key1 = (uint32_t)(seed >> 32);
     uint32_t word0 = (uint32_t)offset;
@@ -34,13 +34,13 @@ SHARED uint64_t philox_fraction(uint64_t seed, uint64_t offset, uint32_t lane, u
     return ((uint64_t)word1 << 32 | word0) >> 11 << 11;
 }
 
-SHARED uint64_t random_fraction(const Randomness *random, uint32_t draw) {
+INLINE uint64_t random_fraction(const Randomness *random, uint32_t draw) {
     if (random->uniform_given) return random->uniform;
     return philox_fraction(random->seed, random->offset, random->lane, random->first_draw + draw);
 }
 
 // The drawn token is the first whose running sum of weights reaches this.
-SHARED uint64_t draw_target(uint64_t fraction, uint64_t total) {
+INLINE uint64_t draw_target(uint64_t fraction, uint64_t total) {
     return fraction_of(total, fraction) + 1;
 }
 

@@ -8,11 +8,11 @@
 #include <string.h>
 
 #ifdef __CUDACC__
-#define SHARED static __device__ __forceinline__
-#define SHARED_WITH_HOST static __host__ __device__ __forceinline__
+#define INLINE static __device__ __forceinline__
+#define HOST_INLINE static __host__ __device__ __forceinline__
 #else
-#define SHARED static inline __attribute__((always_inline))
-#define SHARED_WITH_HOST SHARED
+#define INLINE static inline __attribute__((always_inline))
+#define HOST_INLINE INLINE
 #endif
 
 // Only kernels are C++, and a GPU faults on a misaligned access, so its emulator must see one.
@@ -30,13 +30,13 @@ typedef uint32_t Loose32 ANY_ALIGNMENT;
 typedef uint64_t Loose64 ANY_ALIGNMENT;
 typedef double LooseDouble ANY_ALIGNMENT;
 
-SHARED uint32_t bits_of(float value) {
+INLINE uint32_t bits_of(float value) {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-SHARED float float_of(uint32_t bits) {
+INLINE float float_of(uint32_t bits) {
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
@@ -45,12 +45,12 @@ SHARED float float_of(uint32_t bits) {
 // The one NaN that results hold.
 #define CANONICAL_NAN float_of(0x7FC00000U)
 
-SHARED_WITH_HOST int smaller(int a, int b) { return a < b ? a : b; }
-SHARED_WITH_HOST int larger(int a, int b) { return a > b ? a : b; }
-SHARED_WITH_HOST int divide_up(int a, int b) { return (a + b - 1) / b; }
+HOST_INLINE int smaller(int a, int b) { return a < b ? a : b; }
+HOST_INLINE int larger(int a, int b) { return a > b ? a : b; }
+HOST_INLINE int divide_up(int a, int b) { return (a + b - 1) / b; }
 
 // floor(total * fraction / 2^64)
-SHARED uint64_t fraction_of(uint64_t total, uint64_t fraction) {
+INLINE uint64_t fraction_of(uint64_t total, uint64_t fraction) {
 #ifdef __CUDACC__
     return __umul64hi(total, fraction);
 #else
@@ -59,7 +59,7 @@ SHARED uint64_t fraction_of(uint64_t total, uint64_t fraction) {
 }
 
 // floor(log2(value)), for a value above 0.
-SHARED int highest_bit(uint64_t value) {
+INLINE int highest_bit(uint64_t value) {
 #ifdef __CUDACC__
     return 63 - __clzll((long long)value);
 #else
@@ -69,7 +69,7 @@ SHARED int highest_bit(uint64_t value) {
 
 // A caller may change its memory during a call. Without this, a compiler would be free to load an
 // index again after it was checked.
-SHARED int64_t read_once(int64_t loaded) {
+INLINE int64_t read_once(int64_t loaded) {
 #ifdef __CUDACC__
     asm("" : "+l"(loaded));
 #else
@@ -79,6 +79,6 @@ SHARED int64_t read_once(int64_t loaded) {
 }
 
 // For an exponent from -126 to 127.
-SHARED float power_of_two(int exponent) { return float_of((uint32_t)(exponent + 127) << 23); }
+INLINE float power_of_two(int exponent) { return float_of((uint32_t)(exponent + 127) << 23); }
 
 #endif

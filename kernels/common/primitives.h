@@ -17,14 +17,14 @@
 
 // Reduce. The largest logit; NaN or +inf if the row holds either, or a negative weight; the NaN
 // above if an edit names an id out of range. Comes before all the others.
-SHARED float row_max(Row *row);
+INLINE float row_max(Row *row);
 
 // Reduce. Over the row as the caller gave it, with no edits.
-SHARED RoundingErrors row_rounding(Row *row, const RoundingTest *test);
+INLINE RoundingErrors row_rounding(Row *row, const RoundingTest *test);
 
 // Reduce. The measure of the tokens that the cut keeps. `is_kept_set` says that row_draw and
 // row_write may follow for this measure and cut.
-SHARED uint64_t row_total(Row *row, Measure measure, Rank cut, bool is_kept_set);
+INLINE uint64_t row_total(Row *row, Measure measure, Rank cut, bool is_kept_set);
 
 typedef struct {
     uint64_t low;
@@ -33,53 +33,53 @@ typedef struct {
 
 // Reduce. Bounds on the measure of the whole row, for a search of a `share` of it, in 2^64ths, that
 // will not go beyond `within`. Both are 0 where they would not spare that search the exact total.
-SHARED Bounds row_estimate(Row *row, Measure measure, uint64_t share, Rank within);
+INLINE Bounds row_estimate(Row *row, Measure measure, uint64_t share, Rank within);
 
 // Reduce. Whether every draft probability is finite and at least 0.
-SHARED bool row_draft_is_sound(Row *row);
+INLINE bool row_draft_is_sound(Row *row);
 
 // Select. The shortest cut whose measure reaches `target` (at least 1), or `within` if that is
 // shorter. `whole` is the measure of the whole row where that is known, else 0; it only guides.
-SHARED Rank row_select(Row *row, Measure measure, uint64_t target, Rank within, uint64_t whole);
+INLINE Rank row_select(Row *row, Measure measure, uint64_t target, Rank within, uint64_t whole);
 
 // Draw. Fills `tokens`. Comes right after the row_total that gave `total` for this measure and cut.
-SHARED void row_draw(Row *row, Measure measure, Rank cut, uint64_t total, const Randomness *random);
+INLINE void row_draw(Row *row, Measure measure, Rank cut, uint64_t total, const Randomness *random);
 
 // Draw. Tries to fill `tokens` with no row_total, for a caller that needs nothing else.
-SHARED bool row_draw_early(Row *row, Measure measure, Rank cut, const Randomness *random);
+INLINE bool row_draw_early(Row *row, Measure measure, Rank cut, const Randomness *random);
 
 // Write. Fills the dense result. Comes last, as that may be the input.
-SHARED void row_write(Row *row, const Output *output, Rank cut);
+INLINE void row_write(Row *row, const Output *output, Rank cut);
 
 // Write. Lists the first `count` tokens of the ranking, which the row is known to have.
-SHARED void row_write_top(Row *row, const Output *output, int count);
+INLINE void row_write_top(Row *row, const Output *output, int count);
 
 typedef struct {
     float logit;
     float draft_prob; // where the task weighs a draft
 } TokenValues;
 
-SHARED TokenValues row_token(Row *row, int id);
+INLINE TokenValues row_token(Row *row, int id);
 
 // The threads that share the writing of small results, and this one's place among them.
-SHARED int row_workers(const Row *row);
-SHARED int row_worker(const Row *row);
+INLINE int row_workers(const Row *row);
+INLINE int row_worker(const Row *row);
 
 // Lowers the job's record of its first bad row.
-SHARED void record_bad_row(uint64_t *first_bad_row, uint64_t record);
+INLINE void record_bad_row(uint64_t *first_bad_row, uint64_t record);
 
 // Only a row that changed can give an id out of range.
-SHARED void write_token(const Task *task, int draw, int id) {
+INLINE void write_token(const Task *task, int draw, int id) {
     const bool in_range = (uint32_t)id < (uint32_t)task_strip(task, ARG_LOGITS)->length;
     strip_set_integer(task_strip(task, OUT_TOKENS), draw, in_range ? id : 0);
 }
 
-SHARED void write_top_padding(const Task *task, int place, float logprob) {
+INLINE void write_top_padding(const Task *task, int place, float logprob) {
     strip_set_integer(task_strip(task, OUT_TOP_IDS), place, -1);
     strip_set_float(task_strip(task, OUT_TOP_LOGPROBS), place, logprob);
 }
 
-SHARED void write_top_token(const Task *task, const Output *output, int place, Rank rank) {
+INLINE void write_top_token(const Task *task, const Output *output, int place, Rank rank) {
     strip_set_integer(task_strip(task, OUT_TOP_IDS), place, rank_id(rank));
     strip_set_float(task_strip(task, OUT_TOP_LOGPROBS), place,
                     output_value(output, rank_value(rank)));

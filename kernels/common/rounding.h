@@ -11,13 +11,13 @@
 // Tokens more temperatures than this below the first weigh under 1e-7 of it.
 #define LIKELY_GAP 16.0F
 
-SHARED bool is_wider_than_float32(int dtype) {
-    return dtype != DTYPE_FLOAT32 && element_bytes(dtype) >= 4;
+INLINE bool is_wider_than_float32(int dtype) {
+    return dtype != SAMPLER_FLOAT32 && element_bytes(dtype) >= 4;
 }
 
 // Models' logits stay well under 1,024, where float32 still resolves 2^-14. Weights lose digits
 // only where they are subnormal.
-SHARED bool rounding_may_matter(int dtype, bool from_logits, float max) {
+INLINE bool rounding_may_matter(int dtype, bool from_logits, float max) {
     return (from_logits ? fabsf(max) >= 1024.0F : max < 0x1p-126F) && is_wider_than_float32(dtype);
 }
 
@@ -29,7 +29,7 @@ typedef struct {
     float tolerance;  // after that
 } RoundingTest;
 
-SHARED RoundingTest rounding_test(bool from_logits, float max, float temperature) {
+INLINE RoundingTest rounding_test(bool from_logits, float max, float temperature) {
     const double reach = (double)LIKELY_GAP * temperature + fabsf(max) * 0x1p-24F;
     const RoundingTest of_logits = {max - reach, max + reach, 1.0, GAP_TOLERANCE * temperature};
     const RoundingTest of_weights = {0.0, 1.0, 0x1p64, max * (0x1p64F * GAP_TOLERANCE)};
@@ -43,10 +43,10 @@ typedef struct {
     uint32_t down;
 } RoundingErrors;
 
-SHARED void note_rounding(RoundingErrors *errors, const RoundingTest *test, const char *address,
+INLINE void note_rounding(RoundingErrors *errors, const RoundingTest *test, const char *address,
                           int dtype) {
-    const double value = dtype == DTYPE_FLOAT64  ? read_double(address, dtype)
-                         : dtype == DTYPE_UINT64 ? (double)*(const Loose64 *)address
+    const double value = dtype == SAMPLER_FLOAT64  ? read_double(address, dtype)
+                         : dtype == SAMPLER_UINT64 ? (double)*(const Loose64 *)address
                                                  : (double)read_integer(address, dtype);
     const float error = (float)(((float)value - value) * test->magnifier);
     const uint32_t likely = -(uint32_t)((value >= test->lowest) & (value <= test->highest));
@@ -55,7 +55,7 @@ SHARED void note_rounding(RoundingErrors *errors, const RoundingTest *test, cons
 }
 
 // An error that all likely values share moves no gap.
-SHARED bool rounding_is_harmless(RoundingErrors errors, const RoundingTest *test) {
+INLINE bool rounding_is_harmless(RoundingErrors errors, const RoundingTest *test) {
     return errors.up == 0 || value_of_key(errors.up) + value_of_key(errors.down) <= test->tolerance;
 }
 

@@ -6,16 +6,16 @@
 #include "output.h"
 #include "task.h"
 
-SHARED_WITH_HOST bool is_softmax(const Job *job) {
+HOST_INLINE bool is_softmax(const Job *job) {
     return job->function == FUNCTION_SOFTMAX || job->function == FUNCTION_LOG_SOFTMAX;
 }
 
 // At temperature 0 one token is kept, and any temperature gives it all the weight.
-SHARED float weighing_temperature(float temperature) {
+INLINE float weighing_temperature(float temperature) {
     return temperature == 0.0F ? 1.0F : temperature;
 }
 
-SHARED Output softmax_output(int function, Measure weights, uint64_t total, float max,
+INLINE Output softmax_output(int function, Measure weights, uint64_t total, float max,
                              float temperature, float sink) {
     const Normaliser normaliser = normaliser_with_sink(total, max, temperature, sink);
     if (function == FUNCTION_SOFTMAX) return output_probs(weights, normaliser);
@@ -23,7 +23,7 @@ SHARED Output softmax_output(int function, Measure weights, uint64_t total, floa
 }
 
 // For a row with no finite maximum. Where it is all -inf, a sink takes all the probability.
-SHARED float softmax_fill(const Job *job, float max, float sink) {
+INLINE float softmax_fill(const Job *job, float max, float sink) {
     if (max != -INFINITY || sink == -INFINITY) return CANONICAL_NAN;
     return job->function == FUNCTION_SOFTMAX ? 0.0F : -INFINITY;
 }

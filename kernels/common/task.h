@@ -29,33 +29,33 @@ typedef struct {
     Strip strips[OPERAND_COUNT - FIRST_VECTOR_ARG];
 } Task;
 
-SHARED const Strip *task_strip(const Task *task, OperandId id) {
+INLINE const Strip *task_strip(const Task *task, OperandId id) {
     return &task->strips[id - FIRST_VECTOR_ARG];
 }
 
-SHARED int task_token(const Task *task) { return (int)task->settings[ARG_TOKEN].integer; }
+INLINE int task_token(const Task *task) { return (int)task->settings[ARG_TOKEN].integer; }
 
-SHARED bool weighs_draft(const Task *task) {
+INLINE bool weighs_draft(const Task *task) {
     return task_strip(task, ARG_DRAFT_PROBS)->given && task_token(task) >= 0;
 }
 
-SHARED_WITH_HOST bool job_has(const Job *job, int id) {
+HOST_INLINE bool job_has(const Job *job, int id) {
     return job->operands[id].place != PLACE_NONE;
 }
 
-SHARED_WITH_HOST bool differs_by_row(const Job *job, int id) {
+HOST_INLINE bool differs_by_row(const Job *job, int id) {
     return job->operands[id].place > PLACE_SCALAR;
 }
 
-SHARED_WITH_HOST int job_row_length(const Job *job) { return job->operands[ARG_LOGITS].length; }
+HOST_INLINE int job_row_length(const Job *job) { return job->operands[ARG_LOGITS].length; }
 
-SHARED_WITH_HOST int64_t job_rows(const Job *job) {
+HOST_INLINE int64_t job_rows(const Job *job) {
     int64_t rows = 1;
     for (int axis = 0; axis < job->axes; axis++) rows *= job->shape[axis];
     return rows;
 }
 
-SHARED char *operand_address(const Job *job, int id, const RowIndex *index) {
+INLINE char *operand_address(const Job *job, int id, const RowIndex *index) {
     const Operand *operand = &job->operands[id];
     int64_t first = operand->by_slot ? index->slot : index->at[0];
     if (id == ARG_LOGITS) first = index->source;
@@ -66,9 +66,9 @@ SHARED char *operand_address(const Job *job, int id, const RowIndex *index) {
     return operand->data + offset;
 }
 
-SHARED Strip read_strip(const Job *job, int id, const RowIndex *index) {
+INLINE Strip read_strip(const Job *job, int id, const RowIndex *index) {
     const Operand *operand = &job->operands[id];
-    Strip strip = {NULL, 0, 0, DTYPE_FLOAT32, false, false};
+    Strip strip = {NULL, 0, 0, SAMPLER_FLOAT32, false, false};
     if (operand->place == PLACE_NONE) return strip;
     strip.data = operand_address(job, id, index);
     strip.step = operand->step;
@@ -79,7 +79,7 @@ SHARED Strip read_strip(const Job *job, int id, const RowIndex *index) {
     return strip;
 }
 
-SHARED Number read_number(const Job *job, int id, const RowIndex *index) {
+INLINE Number read_number(const Job *job, int id, const RowIndex *index) {
     const Operand *operand = &job->operands[id];
     Number number = operand->scalar;
     if (operand->place > PLACE_SCALAR) {
@@ -100,26 +100,26 @@ SHARED Number read_number(const Job *job, int id, const RowIndex *index) {
 }
 
 // Lists of ids are padded with -1. A history may also hold placeholders, such as those of images.
-SHARED bool id_in_range(int source, int64_t id, int row_length) {
+INLINE bool id_in_range(int source, int64_t id, int row_length) {
     return id < row_length && (id >= -1 || source == ARG_HISTORY);
 }
 
-SHARED_WITH_HOST bool is_penalty(int id) {
+HOST_INLINE bool is_penalty(int id) {
     return id >= ARG_REPETITION_PENALTY && id <= ARG_PRESENCE_PENALTY;
 }
 
-SHARED_WITH_HOST bool penalty_is_on(int id, float value) {
+HOST_INLINE bool penalty_is_on(int id, float value) {
     return value != (id == ARG_REPETITION_PENALTY ? 1.0F : 0.0F);
 }
 
-SHARED_WITH_HOST bool job_may_penalise(const Job *job) {
+HOST_INLINE bool job_may_penalise(const Job *job) {
     bool any = false;
     for (int id = ARG_REPETITION_PENALTY; is_penalty(id); id++)
         any |= differs_by_row(job, id) || penalty_is_on(id, (float)job->operands[id].scalar.real);
     return any;
 }
 
-SHARED bool number_in_range(const Job *job, int id, Number number) {
+INLINE bool number_in_range(const Job *job, int id, Number number) {
     const float real = id < FIRST_INTEGER_ARG ? (float)number.real : 0.0F;
     if (is_penalty(id) && !job_has(job, ARG_HISTORY)) return !penalty_is_on(id, real);
     switch (id) {
@@ -136,7 +136,7 @@ SHARED bool number_in_range(const Job *job, int id, Number number) {
     case ARG_PROMPT_LENGTH:
         return number.integer >= 0 && number.integer <= job->operands[ARG_HISTORY].length;
     case ARG_INVALID_TOKEN:
-        return job->operands[OUT_TOKENS].dtype != DTYPE_INT32 ||
+        return job->operands[OUT_TOKENS].dtype != SAMPLER_INT32 ||
                number.integer == (int32_t)number.integer;
     case ARG_TOKEN:
         return id_in_range(id, number.integer, job_row_length(job)) ||
@@ -150,7 +150,7 @@ SHARED bool number_in_range(const Job *job, int id, Number number) {
 }
 
 // For a number in range.
-SHARED_WITH_HOST Setting setting_of(int id, Number number) {
+HOST_INLINE Setting setting_of(int id, Number number) {
     Setting setting;
     setting.integer = number.integer;
     if (id == ARG_UNIFORM) {
@@ -165,7 +165,7 @@ SHARED_WITH_HOST Setting setting_of(int id, Number number) {
 }
 
 // The row's place along the job's axes, with no map applied.
-SHARED RowIndex unmapped_row(const Job *job, int64_t number) {
+INLINE RowIndex unmapped_row(const Job *job, int64_t number) {
     RowIndex index = {number, {0, 0, 0, 0}, 0, 0};
     for (int axis = JOB_AXES - 1; axis > 0; axis--) {
         if (axis >= job->axes) continue;
@@ -177,7 +177,7 @@ SHARED RowIndex unmapped_row(const Job *job, int64_t number) {
 }
 
 // From one unmapped row to the next, with no division.
-SHARED void advance_row(const Job *job, RowIndex *index) {
+INLINE void advance_row(const Job *job, RowIndex *index) {
     bool carry = true;
     for (int axis = JOB_AXES - 1; axis > 0; axis--) {
         if (axis >= job->axes || !carry) continue;
@@ -189,7 +189,7 @@ SHARED void advance_row(const Job *job, RowIndex *index) {
 }
 
 // Applies `indices` and `slots`. Where that fails, only operands that no map redirects may be read.
-SHARED bool map_row(const Job *job, RowIndex *index) {
+INLINE bool map_row(const Job *job, RowIndex *index) {
     bool in_range = true;
     if (job_has(job, ARG_INDICES)) {
         const Number source = read_number(job, ARG_INDICES, index);
@@ -206,7 +206,7 @@ SHARED bool map_row(const Job *job, RowIndex *index) {
 
 // Fills one operand's entry, so that GPU threads can share the work. `mapped` is map_row's
 // result. Returns false where the row is bad.
-SHARED bool fill_task(Task *task, const Job *job, int id, const RowIndex *index, bool mapped) {
+INLINE bool fill_task(Task *task, const Job *job, int id, const RowIndex *index, bool mapped) {
     if (id >= FIRST_VECTOR_ARG) {
         task->strips[id - FIRST_VECTOR_ARG] = read_strip(job, id, index);
         return mapped;

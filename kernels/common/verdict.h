@@ -8,15 +8,15 @@
 
 // A verdict is a drawn token, a draft's token with this bit set, or a bad row's cause negated.
 #define VERDICT_ACCEPTED MAX_ROW_LENGTH
-SHARED int64_t verdict_of_bad_row(Cause cause) { return -(int64_t)cause; }
+INLINE int64_t verdict_of_bad_row(Cause cause) { return -(int64_t)cause; }
 
-SHARED void report_bad_row(const Job *job, int64_t row, Cause cause) {
+INLINE void report_bad_row(const Job *job, int64_t row, Cause cause) {
     if (job->first_bad_row) record_bad_row(job->first_bad_row, bad_row_record(row, cause));
 }
 
 // Turns a position's verdict into its token. Returns whether the request goes on; if not, the
 // request is complete.
-SHARED bool settle_position(const Job *job, RowIndex index) {
+INLINE bool settle_position(const Job *job, RowIndex index) {
     Strip tokens = read_strip(job, OUT_TOKENS, &index);
     const int64_t verdict = strip_integer(&tokens, 0);
     if (verdict >= VERDICT_ACCEPTED) {

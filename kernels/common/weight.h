@@ -32,28 +32,28 @@ typedef struct {
     float reciprocal;
 } Measure;
 
-SHARED Measure measure_count(void) {
+INLINE Measure measure_count(void) {
     const Measure measure = {MEASURE_COUNT, 0.0F, 0.0F, 0.0F, 0.0F};
     return measure;
 }
 
 // Logits and temperature are first scaled by a power of two, so that neither x - max nor
 // 1 / temperature overflows where the true quotient is finite.
-SHARED float prescale_for(float max, float temperature) {
+INLINE float prescale_for(float max, float temperature) {
     if (temperature > 0x1p100F || (temperature > 1.0F && max > 0x1p100F)) return 0.25F;
     return temperature < 0x1p-100F && fabsf(max) < 0x1p90F ? 0x1p32F : 1.0F;
 }
 
 // The floor only applies beside a maximum so large that every gap overflows anyway.
-SHARED float prescaled_temperature(float temperature, float prescale) {
+INLINE float prescaled_temperature(float temperature, float prescale) {
     const float scaled = temperature * prescale;
     return scaled > 0x1p-120F ? scaled : 0x1p-120F;
 }
 
 // Never -0.0, so that it does not matter which zero a maximum chose.
-SHARED float shift_for(float max, float prescale) { return 0.0F - max * prescale; }
+INLINE float shift_for(float max, float prescale) { return 0.0F - max * prescale; }
 
-SHARED Measure measure_logits(float max, float temperature) {
+INLINE Measure measure_logits(float max, float temperature) {
     const float prescale = prescale_for(max, temperature);
     const Measure measure = {MEASURE_LOGITS, prescale, shift_for(max, prescale),
                              LOG2_E / prescaled_temperature(temperature, prescale), 0.0F};
@@ -62,7 +62,7 @@ SHARED Measure measure_logits(float max, float temperature) {
 
 // Brings the largest weight into [0.5, 1). Only extreme ones take two steps, as the first must not
 // make any weight that matters underflow.
-SHARED Measure measure_given(float max) {
+INLINE Measure measure_given(float max) {
     const float prescale = max < 0x1p-64F ? 0x1p64F : max > 0x1p64F ? 0x1p-64F : 1.0F;
     const int exponent = (int)(bits_of(max * prescale) >> 23) - 126;
     const Measure measure = {MEASURE_GIVEN, prescale, 0.0F, power_of_two(-exponent), 0.0F};
@@ -75,7 +75,7 @@ enum { MOST_INTERLEAVED = 8 };
 // 1 for a gap of 0, and exactly 0 under 2^-125.5 and for -inf and NaN. It is not monotonic, so
 // tokens are ranked by logit. The steps of several gaps alternate, as each step waits for the one
 // before.
-SHARED void exp2_of_products(Floats *gaps, int count, Floats scale) {
+INLINE void exp2_of_products(Floats *gaps, int count, Floats scale) {
     const float coefficients[] = {0x1.3cea88p-7F, 0x1.c6b752p-5F, 0x1.ebf9bcp-3F, 0x1.62e42ap-1F,
                                   1.0F};
     Floats rounded[MOST_INTERLEAVED];
@@ -93,31 +93,31 @@ SHARED void exp2_of_products(Floats *gaps, int count, Floats scale) {
                           as_floats(as_words(powers[i]) + (as_words(rounded[i]) << 23)));
 }
 
-SHARED Floats exp2_of_product(Floats gap, Floats scale) {
+INLINE Floats exp2_of_product(Floats gap, Floats scale) {
     exp2_of_products(&gap, 1, scale);
     return gap;
 }
 
-SHARED Floats logit_gap(const Measure *measure, Floats logits) {
+INLINE Floats logit_gap(const Measure *measure, Floats logits) {
     if (IS_KNOWN(measure->prescale == 1.0F) && measure->prescale == 1.0F)
         return logits + splat(measure->shift);
     return fused(logits, splat(measure->prescale), splat(measure->shift));
 }
 
-SHARED Floats logit_weight(const Measure *measure, Floats logits) {
+INLINE Floats logit_weight(const Measure *measure, Floats logits) {
     return exp2_of_product(logit_gap(measure, logits), splat(measure->scale));
 }
 
 // `kind` is the measure's, passed apart so that a loop can fix it at compile time. For
 // MEASURE_RESIDUAL, pass the result on to residual_weight.
-SHARED Floats weight_of(const Measure *measure, int kind, Floats values) {
+INLINE Floats weight_of(const Measure *measure, int kind, Floats values) {
     if (kind == MEASURE_COUNT) return splat(0x1p-39F);
     if (kind != MEASURE_GIVEN) return logit_weight(measure, values);
     return or_zero(above(values, splat(0.0F)),
                    values * splat(measure->prescale) * splat(measure->scale));
 }
 
-SHARED Floats residual_weight(const Measure *measure, Floats weights, Floats draft_probs) {
+INLINE Floats residual_weight(const Measure *measure, Floats weights, Floats draft_probs) {
     const Floats excess = weights * splat(measure->reciprocal) - draft_probs;
     return or_zero(above(excess, splat(0.0F)), excess);
 }
@@ -133,28 +133,28 @@ typedef struct {
 #define HIGH_ROUNDER 0x1.8p4F
 #define LOW_ROUNDER 0x1.8p-16F
 
-SHARED Tally empty_tally(void) {
+INLINE Tally empty_tally(void) {
     const Tally tally = {as_words(splat(0.0F)), as_words(splat(0.0F))};
     return tally;
 }
 
-SHARED void tally_add(Tally *tally, Floats weights) {
+INLINE void tally_add(Tally *tally, Floats weights) {
     const Floats high = weights + splat(HIGH_ROUNDER);
     tally->high += as_words(high);
     tally->low += as_words(weights + (splat(HIGH_ROUNDER + LOW_ROUNDER) - high));
 }
 
 // The value of halves that were summed over `terms` weights, at most 2048.
-SHARED uint64_t tally_value(uint32_t high, uint32_t low, int terms) {
+INLINE uint64_t tally_value(uint32_t high, uint32_t low, int terms) {
     high -= (uint32_t)terms * bits_of(HIGH_ROUNDER);
     low -= (uint32_t)terms * bits_of(LOW_ROUNDER);
     return ((uint64_t)high << 20) + (uint64_t)(int64_t)(int32_t)low;
 }
 
 // What one weight adds to a tally.
-SHARED uint64_t fixed_point(float weight) { return (uint64_t)llrintf(weight * 0x1p39F); }
+INLINE uint64_t fixed_point(float weight) { return (uint64_t)llrintf(weight * 0x1p39F); }
 
-SHARED uint64_t fixed_weight(const Measure *measure, float value) {
+INLINE uint64_t fixed_weight(const Measure *measure, float value) {
     return fixed_point(first_lane(weight_of(measure, measure->kind, splat(value))));
 }
 

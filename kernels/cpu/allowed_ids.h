@@ -7,7 +7,7 @@
 #include "scan.h"
 
 // Returns false for an id out of range.
-SHARED bool mark_allowed(int dtype, const Row *row, Strip ids) {
+INLINE bool mark_allowed(int dtype, const Row *row, Strip ids) {
     const Patches patches = row->patches;
     const Strip mask = *task_strip(row->task, ARG_ALLOWED);
     const int length = row->length;
@@ -30,7 +30,7 @@ static bool enter_allowed(Row *row) {
     const Strip ids = *task_strip(row->task, ARG_ALLOWED_IDS);
     const int groups = divide_up(row->blocks * BLOCK_WORDS, WORD_BITS);
     memset(patches.written, 0, (size_t)groups * sizeof *patches.written);
-    if (!(ids.dtype == DTYPE_INT64 ? mark_allowed(DTYPE_INT64, row, ids)
+    if (!(ids.dtype == SAMPLER_INT64 ? mark_allowed(SAMPLER_INT64, row, ids)
                                    : mark_allowed(ids.dtype, row, ids)))
         return false;
     int count = 0;
@@ -69,7 +69,7 @@ static float list_allowed(Row *row) {
 }
 
 // How many listed tokens have this id or a lower one.
-SHARED int listed_up_to(const Shortlist *list, int id) {
+INLINE int listed_up_to(const Shortlist *list, int id) {
     int low = 0;
     for (int high = (int)list->length; low < high;) {
         const int middle = (low + high) / 2;
@@ -81,13 +81,13 @@ SHARED int listed_up_to(const Shortlist *list, int id) {
     return low;
 }
 
-SHARED float listed_logit(const Shortlist *list, int id) {
+INLINE float listed_logit(const Shortlist *list, int id) {
     const int place = listed_up_to(list, id) - 1;
     return place >= 0 && (int)list->ids[place] == id ? list->values[place] : -INFINITY;
 }
 
 // A token that is not listed ranks behind all that are, and among the others by id.
-SHARED uint64_t count_up_to_unlisted(const Shortlist *list, int id) {
+INLINE uint64_t count_up_to_unlisted(const Shortlist *list, int id) {
     return (uint64_t)(list->length + id + 1 - listed_up_to(list, id));
 }
 

@@ -2,7 +2,7 @@
 #ifndef SAMPLER_CPU_BACKEND_H
 #define SAMPLER_CPU_BACKEND_H
 
-#include "../sampler.h"
+#include "../common/job.h"
 
 // Runs rows (or requests) [begin, end) on this thread. Returns false if memory ran out.
 typedef bool RunRows(const Job *job, int64_t begin, int64_t end);

@@ -138,7 +138,7 @@ static bool run_on_threads(const Job *job, int64_t begin, int64_t end) {
     return !deal.out_of_memory;
 }
 
-Status sampler_cpu_run(const Job *job, int64_t begin, int64_t end, BadRow *first_bad) {
+sampler_status sampler_cpu_run(const Job *job, int64_t begin, int64_t end, BadRow *first_bad) {
     uint64_t record = NO_BAD_ROW;
     Job recording;
     memcpy(&recording, job, offsetof(Job, inline_bytes));
@@ -146,5 +146,5 @@ Status sampler_cpu_run(const Job *job, int64_t begin, int64_t end, BadRow *first
     const bool had_memory = run_on_threads(&recording, begin, end);
     sampler_trim_thread_scratch();
     *first_bad = bad_row_of(record);
-    return had_memory ? STATUS_OK : STATUS_NO_MEMORY;
+    return had_memory ? SAMPLER_OK : SAMPLER_NO_MEMORY;
 }

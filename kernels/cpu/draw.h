@@ -13,7 +13,7 @@ enum {
 };
 
 // The first of `count` running totals that reaches the target, as the last one does.
-SHARED int first_reaching(const uint64_t *running, int count, uint64_t target) {
+INLINE int first_reaching(const uint64_t *running, int count, uint64_t target) {
     int first = 0;
     for (; count > 1; count -= count / 2)
         first += running[first + count / 2 - 1] < target ? count / 2 : 0;
@@ -59,7 +59,7 @@ static void tabulate_running_totals(const Walk *walk, const Measure *measure, Lo
 
 // Gives each range of 2^shift targets the number of running totals below it, up to `last`. A merge
 // of the two sequences would mispredict at every step.
-SHARED void fill_guide(uint32_t *guide, const Loose64 *running, int last, int shift,
+INLINE void fill_guide(uint32_t *guide, const Loose64 *running, int last, int shift,
                        size_t ranges) {
     memset(guide, 0, ranges * sizeof *guide);
     for (int i = 0; i < last; i++) {
@@ -98,7 +98,7 @@ static void draw_many(const Walk *walk, const Measure *measure, uint64_t total, 
     }
 }
 
-SHARED void row_draw(Row *row, Measure measure, Rank cut, uint64_t total,
+INLINE void row_draw(Row *row, Measure measure, Rank cut, uint64_t total,
                      const Randomness *random) {
     const Strip *tokens = task_strip(row->task, OUT_TOKENS);
     const Walk walk = walk_to_weigh(row, cut);
@@ -115,7 +115,7 @@ SHARED void row_draw(Row *row, Measure measure, Rank cut, uint64_t total,
 
 // The target's place in its block is u times the weight from that block on, less 1 - u times the
 // weight before it. So errors count least where u is near either end.
-SHARED bool row_draw_early(Row *row, Measure measure, Rank cut, const Randomness *random) {
+INLINE bool row_draw_early(Row *row, Measure measure, Rank cut, const Randomness *random) {
     const Strip *tokens = task_strip(row->task, OUT_TOKENS);
     if (cut != KEEP_ALL || tokens->length != 1 || !repays_rough_total(row, &measure)) return false;
     if (row->length > LONGEST_ROUGH_FLAT_ROW && has_heavy_tail(row, &measure)) return false;

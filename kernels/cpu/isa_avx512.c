@@ -12,63 +12,63 @@ typedef __m512 Floats;
 typedef uint32_t Words __attribute__((vector_size(64)));
 typedef __mmask16 Flags;
 
-SHARED Floats splat(float value) { return _mm512_set1_ps(value); }
-SHARED float first_lane(Floats values) { return _mm512_cvtss_f32(values); }
-SHARED Words as_words(Floats values) { return (Words)values; }
-SHARED Floats as_floats(Words words) { return (Floats)words; }
-SHARED Floats fused(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
-SHARED Flags at_least(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ); }
-SHARED Flags above(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ); }
-SHARED Floats choose(Flags flags, Floats yes, Floats no) {
+INLINE Floats splat(float value) { return _mm512_set1_ps(value); }
+INLINE float first_lane(Floats values) { return _mm512_cvtss_f32(values); }
+INLINE Words as_words(Floats values) { return (Words)values; }
+INLINE Floats as_floats(Words words) { return (Floats)words; }
+INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE Flags at_least(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ); }
+INLINE Flags above(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ); }
+INLINE Floats choose(Flags flags, Floats yes, Floats no) {
     return _mm512_mask_mov_ps(no, flags, yes);
 }
 // On integers, so that the mask folds into the addition that ends a weight.
-SHARED Floats or_zero(Flags flags, Floats values) {
+INLINE Floats or_zero(Flags flags, Floats values) {
     return (Floats)_mm512_maskz_mov_epi32(flags, (__m512i)values);
 }
 
-SHARED Floats load(const void *address) { return _mm512_loadu_ps(address); }
-SHARED Floats load_float16(const void *address) {
+INLINE Floats load(const void *address) { return _mm512_loadu_ps(address); }
+INLINE Floats load_float16(const void *address) {
     return _mm512_cvtph_ps(_mm256_loadu_si256(address));
 }
-SHARED Floats load_bfloat16(const void *address) {
+INLINE Floats load_bfloat16(const void *address) {
     return as_floats((Words)_mm512_cvtepu16_epi32(_mm256_loadu_si256(address)) << 16);
 }
-SHARED void store(void *address, Floats values) { _mm512_storeu_ps(address, values); }
-SHARED void store_float16(void *address, Floats values) {
+INLINE void store(void *address, Floats values) { _mm512_storeu_ps(address, values); }
+INLINE void store_float16(void *address, Floats values) {
     _mm256_storeu_si256(address, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
 }
-SHARED void store_upper_halves(void *address, Words words) {
+INLINE void store_upper_halves(void *address, Words words) {
     _mm256_storeu_si256(address, _mm512_cvtepi32_epi16((__m512i)(words >> 16)));
 }
 
-SHARED Floats maximum(Floats a, Floats b) { return _mm512_max_ps(a, b); }
-SHARED Flags neither_nan(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_ORD_Q); }
-SHARED Flags both(Flags a, Flags b) { return a & b; }
-SHARED uint32_t bits_of_flags(Flags flags) { return flags; }
-SHARED Flags flags_of_bits(uint32_t bits) { return (Flags)bits; }
-SHARED uint32_t bits_of_booleans(const void *bytes) {
+INLINE Floats maximum(Floats a, Floats b) { return _mm512_max_ps(a, b); }
+INLINE Flags neither_nan(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_ORD_Q); }
+INLINE Flags both(Flags a, Flags b) { return a & b; }
+INLINE uint32_t bits_of_flags(Flags flags) { return flags; }
+INLINE Flags flags_of_bits(uint32_t bits) { return (Flags)bits; }
+INLINE uint32_t bits_of_booleans(const void *bytes) {
     const __m256i booleans = _mm256_loadu_si256(bytes);
     return _mm256_test_epi8_mask(booleans, booleans);
 }
 // A test of broadcast memory is quicker than a move to a mask register.
-SHARED Floats choose_by_bits(uint32_t bits, int first, Floats yes, Floats no) {
+INLINE Floats choose_by_bits(uint32_t bits, int first, Floats yes, Floats no) {
     const Words lanes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     const Words lane_bits = 1U << (lanes + (uint32_t)first);
     return choose(_mm512_test_epi32_mask((__m512i)lane_bits, _mm512_set1_epi32((int)bits)), yes,
                   no);
 }
 // Merging into the source avoids the false dependency that the zeroing form has on Zen.
-SHARED Floats compress(Flags flags, Floats values) {
+INLINE Floats compress(Flags flags, Floats values) {
     return _mm512_mask_compress_ps(values, flags, values);
 }
-SHARED Floats floats_from_integers(Words words) { return _mm512_cvtepi32_ps((__m512i)words); }
-SHARED float max_of_lanes(Floats values) { return _mm512_reduce_max_ps(values); }
-SHARED float float_sum_of_lanes(Floats values) { return _mm512_reduce_add_ps(values); }
-SHARED Words look_up(Words table, Words lanes) {
+INLINE Floats floats_from_integers(Words words) { return _mm512_cvtepi32_ps((__m512i)words); }
+INLINE float max_of_lanes(Floats values) { return _mm512_reduce_max_ps(values); }
+INLINE float float_sum_of_lanes(Floats values) { return _mm512_reduce_add_ps(values); }
+INLINE Words look_up(Words table, Words lanes) {
     return (Words)_mm512_permutexvar_epi32((__m512i)lanes, (__m512i)table);
 }
-SHARED uint32_t sum_of_lanes(Words words) {
+INLINE uint32_t sum_of_lanes(Words words) {
     const __m256i eight = _mm256_add_epi32(_mm512_castsi512_si256((__m512i)words),
                                            _mm512_extracti64x4_epi64((__m512i)words, 1));
     __m128i four = _mm_add_epi32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256(eight, 1));

@@ -22,40 +22,40 @@ __attribute__((constructor)) static void list_flagged_bytes(void) {
 
 static const Words lane_bits = {1, 2, 4, 8};
 
-SHARED Floats splat(float value) { return vdupq_n_f32(value); }
-SHARED float first_lane(Floats values) { return vgetq_lane_f32(values, 0); }
-SHARED Words as_words(Floats values) { return vreinterpretq_u32_f32(values); }
-SHARED Floats as_floats(Words words) { return vreinterpretq_f32_u32(words); }
-SHARED Floats fused(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
-SHARED Flags at_least(Floats a, Floats b) { return vcgeq_f32(a, b); }
-SHARED Flags above(Floats a, Floats b) { return vcgtq_f32(a, b); }
-SHARED Floats choose(Flags flags, Floats yes, Floats no) { return vbslq_f32(flags, yes, no); }
-SHARED Floats or_zero(Flags flags, Floats values) { return as_floats(flags & as_words(values)); }
+INLINE Floats splat(float value) { return vdupq_n_f32(value); }
+INLINE float first_lane(Floats values) { return vgetq_lane_f32(values, 0); }
+INLINE Words as_words(Floats values) { return vreinterpretq_u32_f32(values); }
+INLINE Floats as_floats(Words words) { return vreinterpretq_f32_u32(words); }
+INLINE Floats fused(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
+INLINE Flags at_least(Floats a, Floats b) { return vcgeq_f32(a, b); }
+INLINE Flags above(Floats a, Floats b) { return vcgtq_f32(a, b); }
+INLINE Floats choose(Flags flags, Floats yes, Floats no) { return vbslq_f32(flags, yes, no); }
+INLINE Floats or_zero(Flags flags, Floats values) { return as_floats(flags & as_words(values)); }
 
-SHARED Floats load(const void *address) { return vreinterpretq_f32_u8(vld1q_u8(address)); }
-SHARED Floats load_float16(const void *address) {
+INLINE Floats load(const void *address) { return vreinterpretq_f32_u8(vld1q_u8(address)); }
+INLINE Floats load_float16(const void *address) {
     return vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(address)));
 }
-SHARED Floats load_bfloat16(const void *address) {
+INLINE Floats load_bfloat16(const void *address) {
     return as_floats(vshll_n_u16(vreinterpret_u16_u8(vld1_u8(address)), 16));
 }
-SHARED void store(void *address, Floats values) { vst1q_u8(address, vreinterpretq_u8_f32(values)); }
-SHARED void store_float16(void *address, Floats values) {
+INLINE void store(void *address, Floats values) { vst1q_u8(address, vreinterpretq_u8_f32(values)); }
+INLINE void store_float16(void *address, Floats values) {
     vst1_u8(address, vreinterpret_u8_f16(vcvt_f16_f32(values)));
 }
-SHARED void store_upper_halves(void *address, Words words) {
+INLINE void store_upper_halves(void *address, Words words) {
     vst1_u8(address, vreinterpret_u8_u16(vshrn_n_u32(words, 16)));
 }
 
-SHARED Floats maximum(Floats a, Floats b) { return vmaxq_f32(a, b); }
-SHARED Flags neither_nan(Floats a, Floats b) {
+INLINE Floats maximum(Floats a, Floats b) { return vmaxq_f32(a, b); }
+INLINE Flags neither_nan(Floats a, Floats b) {
     const Floats nan_if_either = vmaxq_f32(a, b);
     return vceqq_f32(nan_if_either, nan_if_either);
 }
-SHARED Flags both(Flags a, Flags b) { return a & b; }
-SHARED uint32_t bits_of_flags(Flags flags) { return vaddvq_u32(flags & lane_bits); }
-SHARED Flags flags_of_bits(uint32_t bits) { return vtstq_u32(vdupq_n_u32(bits), lane_bits); }
-SHARED uint32_t bits_of_booleans(const void *bytes) {
+INLINE Flags both(Flags a, Flags b) { return a & b; }
+INLINE uint32_t bits_of_flags(Flags flags) { return vaddvq_u32(flags & lane_bits); }
+INLINE Flags flags_of_bits(uint32_t bits) { return vtstq_u32(vdupq_n_u32(bits), lane_bits); }
+INLINE uint32_t bits_of_booleans(const void *bytes) {
     const uint8x16_t byte_bits = {1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128};
     const uint8x16_t low = vld1q_u8(bytes);
     const uint8x16_t high = vld1q_u8((const uint8_t *)bytes + 16);
@@ -63,24 +63,24 @@ SHARED uint32_t bits_of_booleans(const void *bytes) {
     sums = vpaddq_u8(sums, sums);
     return vgetq_lane_u32(vreinterpretq_u32_u8(vpaddq_u8(sums, sums)), 0);
 }
-SHARED Floats choose_by_bits(uint32_t bits, int first, Floats yes, Floats no) {
+INLINE Floats choose_by_bits(uint32_t bits, int first, Floats yes, Floats no) {
     return choose(vtstq_u32(vdupq_n_u32(bits), lane_bits << first), yes, no);
 }
-SHARED Floats compress(Flags flags, Floats values) {
+INLINE Floats compress(Flags flags, Floats values) {
     const uint8x16_t bytes = vld1q_u8(flagged_bytes[bits_of_flags(flags)]);
     return vreinterpretq_f32_u8(vqtbl1q_u8(vreinterpretq_u8_f32(values), bytes));
 }
-SHARED Floats floats_from_integers(Words words) {
+INLINE Floats floats_from_integers(Words words) {
     return vcvtq_f32_s32(vreinterpretq_s32_u32(words));
 }
-SHARED float max_of_lanes(Floats values) { return vmaxvq_f32(values); }
-SHARED float float_sum_of_lanes(Floats values) { return vaddvq_f32(values); }
-SHARED Words look_up(Words table, Words lanes) {
+INLINE float max_of_lanes(Floats values) { return vmaxvq_f32(values); }
+INLINE float float_sum_of_lanes(Floats values) { return vaddvq_f32(values); }
+INLINE Words look_up(Words table, Words lanes) {
     const Words bytes = (lanes & 3) * 0x04040404U + 0x03020100U;
     return vreinterpretq_u32_u8(
         vqtbl1q_u8(vreinterpretq_u8_u32(table), vreinterpretq_u8_u32(bytes)));
 }
-SHARED uint32_t sum_of_lanes(Words words) { return vaddvq_u32(words); }
+INLINE uint32_t sum_of_lanes(Words words) { return vaddvq_u32(words); }
 
 #define RUN_ROWS sampler_run_neon
 #include "rows.h"

@@ -25,7 +25,7 @@ static void copy_mask(Row *row) {
         memset(visible, 0xFF, (size_t)words * sizeof *visible);
         return;
     }
-    if (mask->dtype == DTYPE_BOOL) {
+    if (mask->dtype == SAMPLER_BOOL) {
         pack_booleans(*mask, words, visible);
         return;
     }
@@ -45,7 +45,7 @@ static bool hide_unlisted(const Row *row) {
     return true;
 }
 
-SHARED void reset_row(Row *row) {
+INLINE void reset_row(Row *row) {
     row->logits = *task_strip(row->task, ARG_LOGITS);
     row->list.floor = NOTHING_LISTED;
     row->patches.count = 0;
@@ -54,14 +54,14 @@ SHARED void reset_row(Row *row) {
 }
 
 // Readies the loader. Returns false if an id is out of range.
-SHARED bool open_row(Row *row) {
+INLINE bool open_row(Row *row) {
     const Task *task = row->task;
     // Elements with gaps between them are slow to read, so that is done once.
     if (row->logits.step != element_bytes(row->logits.dtype)) {
         row->upcoming_bytes = 0;
         read_span(&row->logits, 0, row->length, -INFINITY, row->packed);
         row->logits =
-            (Strip){(char *)row->packed, sizeof(float), row->length, DTYPE_FLOAT32, true, false};
+            (Strip){(char *)row->packed, sizeof(float), row->length, SAMPLER_FLOAT32, true, false};
     }
     row->is_buffered = row->has_dense_bias || !is_packed_floats(&row->logits);
     const bool sparse = has_sparse_edits(task);
@@ -74,7 +74,7 @@ SHARED bool open_row(Row *row) {
 
 // The row as it lies in memory, for the passes that read every block. Patched tokens are at -inf,
 // and it must not be buffered.
-SHARED Source row_source(int dtype, const Row *row, bool hides_tokens, ptrdiff_t first) {
+INLINE Source row_source(int dtype, const Row *row, bool hides_tokens, ptrdiff_t first) {
     return (Source){row->logits.data + first * element_bytes(dtype), dtype, hides_tokens,
                     (const uint8_t *)row->visible + (first >> 3), (int)(first & 7)};
 }
@@ -91,7 +91,7 @@ SHARED Source row_source(int dtype, const Row *row, bool hides_tokens, ptrdiff_t
         }                                                                                          \
     } while (0)
 
-SHARED void copy_source(Source source, int count, float *buffer) {
+INLINE void copy_source(Source source, int count, float *buffer) {
 #pragma GCC unroll 16
     for (int i = 0; i < count; i += LANES) store(buffer + i, source_load(&source, i));
 }
@@ -108,7 +108,7 @@ static Span load_unpatched(const Row *row, int first, int count, float *buffer) 
         span = (Span)buffer;
     }
     if (!row->hides_tokens) return span;
-    const Source source = {span, DTYPE_FLOAT32, true, (const uint8_t *)row->visible + first / 8, 0};
+    const Source source = {span, SAMPLER_FLOAT32, true, (const uint8_t *)row->visible + first / 8, 0};
     if (count == BLOCK)
         copy_source(source, BLOCK, buffer);
     else
@@ -116,25 +116,25 @@ static Span load_unpatched(const Row *row, int first, int count, float *buffer) 
     return (Span)buffer;
 }
 
-SHARED void apply_patches(Patches patches, int first, int count, float *buffer) {
+INLINE void apply_patches(Patches patches, int first, int count, float *buffer) {
     const int end = patches.first_entries[divide_up(first + count, WORD_BITS)];
     for (int entry = patches.first_entries[first / WORD_BITS]; entry < end; entry++)
         buffer[(uint32_t)(patches.ids[entry] - first) % BLOCK] = patches.logits[entry];
 }
 
 // Whether the row differs from the floats that lie in memory.
-SHARED bool is_edited(const Row *row) { return row->hides_tokens || row->is_buffered; }
+INLINE bool is_edited(const Row *row) { return row->hides_tokens || row->is_buffered; }
 
 // At most a block, from a multiple of WORD_BITS and up to another or to the row's end. Padded with
 // -inf to a whole vector. An edited span is always in the buffer.
-SHARED Span load_span(const Row *row, int first, int count, float *buffer) {
+INLINE Span load_span(const Row *row, int first, int count, float *buffer) {
     if (!is_edited(row)) return view_span(&row->logits, first, count, -INFINITY, buffer);
     const Span span = load_unpatched(row, first, count, buffer);
     if (row->patches.count > 0) apply_patches(row->patches, first, count, buffer);
     return span;
 }
 
-SHARED float edited_logit(const Row *row, int id) {
+INLINE float edited_logit(const Row *row, int id) {
     if (row->is_all_listed) return listed_logit(&row->list, id);
     _Alignas(64) float buffer[BLOCK];
     const int first = id & -WORD_BITS;
@@ -142,7 +142,7 @@ SHARED float edited_logit(const Row *row, int id) {
     return span_value(span, id - first);
 }
 
-SHARED TokenValues row_token(Row *row, int id) {
+INLINE TokenValues row_token(Row *row, int id) {
     const Strip *draft = task_strip(row->task, ARG_DRAFT_PROBS);
     return (TokenValues){edited_logit(row, id),
                          weighs_draft(row->task) ? strip_float(draft, id) : 0.0F};

@@ -16,8 +16,8 @@ typedef struct {
 // The loop that most calls spend most of their time in, for blocks with a vector of the row on
 // either side. Loads that straddle cache lines would take half as long again, so it loads aligned
 // vectors, and joins the two that reach out of the block.
-SHARED void scan_inner_blocks(int dtype, bool hides_tokens, Row *row, int end, Extremes *extremes) {
-    const bool in_pairs = dtype == DTYPE_BFLOAT16 && !hides_tokens; // so few loads may straddle
+INLINE void scan_inner_blocks(int dtype, bool hides_tokens, Row *row, int end, Extremes *extremes) {
+    const bool in_pairs = dtype == SAMPLER_BFLOAT16 && !hides_tokens; // so few loads may straddle
     const int skew = in_pairs ? 0 : aligned_start(dtype, row->logits.data);
     const Flags leading = flags_of_bits(ALL_FLAGS << (LANES - skew));
     Source source = row_source(dtype, row, hides_tokens, BLOCK + skew);
@@ -43,12 +43,12 @@ SHARED void scan_inner_blocks(int dtype, bool hides_tokens, Row *row, int end, E
 
 // For whole blocks of another dtype. Converting many at a time, within the first cache, is twice as
 // quick as one by one.
-SHARED void scan_converted_blocks(bool hides_tokens, Row *row, int end, Extremes *extremes) {
+INLINE void scan_converted_blocks(bool hides_tokens, Row *row, int end, Extremes *extremes) {
     for (int first = 1; first < end; first += BUFFER_BLOCKS) {
         const int count = smaller(BUFFER_BLOCKS, end - first);
         read_span(&row->logits, first * BLOCK, count * BLOCK, 0.0F, row->buffer);
         for (ptrdiff_t i = 0; i < count; i++) {
-            const Source source = {(Span)(row->buffer + i * BLOCK), DTYPE_FLOAT32, hides_tokens,
+            const Source source = {(Span)(row->buffer + i * BLOCK), SAMPLER_FLOAT32, hides_tokens,
                                    (const uint8_t *)(row->visible + (first + i) * BLOCK_WORDS), 0};
             const Floats maxima = lane_maxima(source, BLOCK, splat(-INFINITY), &extremes->findings);
             store(row->tile_maxima + (first + i) * LANES, maxima);
@@ -57,7 +57,7 @@ SHARED void scan_converted_blocks(bool hides_tokens, Row *row, int end, Extremes
     }
 }
 
-SHARED void scan_block(Row *row, int block, Extremes *extremes) {
+INLINE void scan_block(Row *row, int block, Extremes *extremes) {
     _Alignas(64) float buffer[BLOCK];
     const int count = block_length(row->length, block);
     const Span span = load_unpatched(row, block * BLOCK, count, buffer);
@@ -68,7 +68,7 @@ SHARED void scan_block(Row *row, int block, Extremes *extremes) {
 }
 
 // Patched tokens join tiles of their blocks once the first pass has brought the row into the cache.
-SHARED void merge_patches(Row *row, Extremes *extremes) {
+INLINE void merge_patches(Row *row, Extremes *extremes) {
     const Patches patches = row->patches;
     float *tile_maxima = row->tile_maxima;
     work_out_patches(row);
@@ -102,7 +102,7 @@ static bool are_weights(const Strip *strip, int begin, int end) {
     return bits_of_flags(sound) == ALL_FLAGS && max_of_lanes(max) <= FLT_MAX;
 }
 
-SHARED void scan_inner_logits(Row *row, int end, Extremes *extremes) {
+INLINE void scan_inner_logits(Row *row, int end, Extremes *extremes) {
     if (!row->is_buffered)
         WITH_ROW_LAYOUT(row, scan_inner_blocks(dtype, hides_tokens, row, end, extremes));
     else if (row->hides_tokens)
@@ -113,7 +113,7 @@ SHARED void scan_inner_logits(Row *row, int end, Extremes *extremes) {
 
 // Returns false for NaN or a negative weight. Its findings are its own: the last block's padding of
 // -inf has a sign, and scans whose signs go unread compile to no work for them.
-SHARED bool scan_inner_weights(Row *row, int end, Extremes *extremes) {
+INLINE bool scan_inner_weights(Row *row, int end, Extremes *extremes) {
     Extremes inner = {extremes->max, no_findings()};
     if (row->is_buffered)
         scan_converted_blocks(false, row, end, &inner);
@@ -143,16 +143,16 @@ static float find_max(Row *row) {
     return sound ? max_of_lanes(extremes.max) : CANONICAL_NAN;
 }
 
-SHARED float row_max(Row *row) {
+INLINE float row_max(Row *row) {
     reset_row(row);
     return row->max = row->is_all_listed ? list_allowed(row) : find_max(row);
 }
 
-SHARED RoundingErrors row_rounding(Row *row, const RoundingTest *test) {
+INLINE RoundingErrors row_rounding(Row *row, const RoundingTest *test) {
     return find_rounding_errors(*task_strip(row->task, ARG_LOGITS), *test);
 }
 
-SHARED bool row_draft_is_sound(Row *row) {
+INLINE bool row_draft_is_sound(Row *row) {
     const Strip *draft = task_strip(row->task, ARG_DRAFT_PROBS);
     return are_weights(draft, 0, draft->length);
 }

@@ -13,15 +13,15 @@ typedef enum { MARK, RECORD_BIAS, RECORD_PROMPT, RECORD_GENERATED, RECORD_DRAFTE
 
 // Until the logits are worked out, the work arrays hold each entry's bias, and its count as
 // `penalised` takes it.
-SHARED float *patch_biases(const Row *row) { return row->work[0]; }
-SHARED Loose32 *patch_counts(const Row *row) { return (Loose32 *)row->work[1]; }
+INLINE float *patch_biases(const Row *row) { return row->work[0]; }
+INLINE Loose32 *patch_counts(const Row *row) { return (Loose32 *)row->work[1]; }
 
-SHARED bool is_written(const Patches *patches, uint64_t word) {
+INLINE bool is_written(const Patches *patches, uint64_t word) {
     return patches->written[word / WORD_BITS] >> (word % WORD_BITS) & 1;
 }
 
 // Returns false for an id out of range, which the caller may have written since it was checked.
-SHARED bool visit_each(Visit visit, int dtype, const Row *row, OperandId source, Strip ids,
+INLINE bool visit_each(Visit visit, int dtype, const Row *row, OperandId source, Strip ids,
                        int begin, int end) {
     const Patches patches = row->patches;
     const uint64_t length = (uint64_t)row->length;
@@ -57,23 +57,23 @@ SHARED bool visit_each(Visit visit, int dtype, const Row *row, OperandId source,
     return true;
 }
 
-SHARED bool visit_ids(Visit visit, const Row *row, OperandId source, int begin, int end) {
+INLINE bool visit_ids(Visit visit, const Row *row, OperandId source, int begin, int end) {
     const Strip ids = *task_strip(row->task, source);
-    if (ids.dtype == DTYPE_INT64)
-        return visit_each(visit, DTYPE_INT64, row, source, ids, begin, end);
-    if (ids.dtype == DTYPE_INT32)
-        return visit_each(visit, DTYPE_INT32, row, source, ids, begin, end);
+    if (ids.dtype == SAMPLER_INT64)
+        return visit_each(visit, SAMPLER_INT64, row, source, ids, begin, end);
+    if (ids.dtype == SAMPLER_INT32)
+        return visit_each(visit, SAMPLER_INT32, row, source, ids, begin, end);
     return visit_each(visit, ids.dtype, row, source, ids, begin, end);
 }
 
-SHARED void visit_drafts(Visit visit, const Row *row) {
+INLINE void visit_drafts(Visit visit, const Row *row) {
     const int count = earlier_drafts(row->task) > 0 ? row->drafts.count : 0;
-    const Strip ids = {(char *)row->drafts.ids, sizeof(int32_t), count, DTYPE_INT32, true, false};
-    visit_each(visit, DTYPE_INT32, row, ARG_DRAFT_TOKENS, ids, 0, count);
+    const Strip ids = {(char *)row->drafts.ids, sizeof(int32_t), count, SAMPLER_INT32, true, false};
+    visit_each(visit, SAMPLER_INT32, row, ARG_DRAFT_TOKENS, ids, 0, count);
 }
 
 // Counting as a request goes spares each position a visit to all those before it.
-SHARED void count_draft(Drafts *drafts, int id) {
+INLINE void count_draft(Drafts *drafts, int id) {
     const uint32_t place = drafts->places[id];
     if (place < (uint32_t)drafts->count && drafts->ids[place] == id) {
         drafts->counts[place]++;
@@ -135,7 +135,7 @@ static bool record_edits(const Row *row) {
     return in_range;
 }
 
-SHARED void fetch_patched(int dtype, Patches patches, const char *row_logits) {
+INLINE void fetch_patched(int dtype, Patches patches, const char *row_logits) {
 #pragma GCC unroll 4
     for (int i = 0; i < patches.count; i++)
         patches.logits[i] =

@@ -27,9 +27,9 @@ typedef struct {
     int above;     // how many values are larger
 } Boundary;
 
-SHARED Boundary first_boundary(const Row *row) { return (Boundary){row->max, 1, 1, 0}; }
+INLINE Boundary first_boundary(const Row *row) { return (Boundary){row->max, 1, 1, 0}; }
 
-SHARED uint64_t weigh_pile(const Measure *measure, Pile pile) {
+INLINE uint64_t weigh_pile(const Measure *measure, Pile pile) {
     if (measure->kind == MEASURE_COUNT) return (uint64_t)pile.count;
     return sum_weights(measure, (Span)pile.values, pile.count);
 }

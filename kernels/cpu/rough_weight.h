@@ -23,7 +23,7 @@ typedef struct {
     Words table; // less each entry's own number, which comes back with the exponent
 } RoughMeasure;
 
-SHARED double rough_coefficient(int power) {
+INLINE double rough_coefficient(int power) {
     const double s = STEP_LOG;
     const double quadratic[] = {1, s + s * s * s / 32, s * s / 2, 0};
     const double cubic[] = {1 - s * s * s * s / 3072, s, s * s / 2 + s * s * s * s / 96,
@@ -31,14 +31,14 @@ SHARED double rough_coefficient(int power) {
     return ROUGH_DEGREE == 2 ? quadratic[power] : cubic[power];
 }
 
-SHARED Floats monic_coefficient(int power) {
+INLINE Floats monic_coefficient(int power) {
     return splat((float)(rough_coefficient(power) / rough_coefficient(ROUGH_DEGREE)));
 }
 
-SHARED Words steps_as_exponent(Words steps) { return steps << (23 - highest_bit(LANES)); }
+INLINE Words steps_as_exponent(Words steps) { return steps << (23 - highest_bit(LANES)); }
 
 // For logits with a prescale of 1.
-SHARED RoughMeasure rough_measure(const Measure *measure) {
+INLINE RoughMeasure rough_measure(const Measure *measure) {
     const double lead = rough_coefficient(0) / first_lane(monic_coefficient(0));
     _Alignas(64) float entries[LANES];
     _Alignas(64) uint32_t steps[LANES];
@@ -53,7 +53,7 @@ SHARED RoughMeasure rough_measure(const Measure *measure) {
 }
 
 // The steps of several vectors alternate, as each step waits for the one before.
-SHARED void add_rough_weights(const RoughMeasure *measure, Source logits, int first, Floats *sums) {
+INLINE void add_rough_weights(const RoughMeasure *measure, Source logits, int first, Floats *sums) {
     Floats rests[ROUGH_AT_ONCE];
     Floats rounded[ROUGH_AT_ONCE];
     Floats polynomials[ROUGH_AT_ONCE];
@@ -78,7 +78,7 @@ SHARED void add_rough_weights(const RoughMeasure *measure, Source logits, int fi
 }
 
 // In fixed point, for a multiple of ROUGH_AT_ONCE vectors.
-SHARED uint64_t rough_total(const RoughMeasure *measure, Source logits, int count) {
+INLINE uint64_t rough_total(const RoughMeasure *measure, Source logits, int count) {
     Floats sums[ROUGH_SUMS];
     for (int v = 0; v < ROUGH_SUMS; v++) sums[v] = splat(0.0F);
     for (int i = 0; i < count; i += ROUGH_AT_ONCE * LANES)

@@ -80,7 +80,7 @@ typedef struct {
 
 #include "../common/primitives.h"
 
-SHARED void *carve(char *memory, size_t *used, size_t count, size_t size) {
+INLINE void *carve(char *memory, size_t *used, size_t count, size_t size) {
     void *part = memory ? memory + *used : NULL;
     // The extra lines keep the parts from starting in the same sets of the cache.
     *used += (count * size + 63) / 64 * 64 + 320;
@@ -88,7 +88,7 @@ SHARED void *carve(char *memory, size_t *used, size_t count, size_t size) {
 }
 
 // Returns the bytes needed. Most calls touch only the first few pages of most parts.
-SHARED size_t lay_out(Row *row, const Job *job, char *memory) {
+INLINE size_t lay_out(Row *row, const Job *job, char *memory) {
     const size_t blocks = (size_t)row->blocks;
     const size_t tokens = (blocks + 1) * BLOCK;
     size_t used = 0;
@@ -116,7 +116,7 @@ SHARED size_t lay_out(Row *row, const Job *job, char *memory) {
     return used;
 }
 
-SHARED bool allocate_row(Row *row, const Job *job) {
+INLINE bool allocate_row(Row *row, const Job *job) {
     row->length = job_row_length(job);
     row->blocks = divide_up(row->length, BLOCK);
     row->from_logits = job->from_logits;
@@ -134,9 +134,9 @@ SHARED bool allocate_row(Row *row, const Job *job) {
     return memory != NULL;
 }
 
-SHARED int block_length(int length, int block) { return smaller(BLOCK, length - block * BLOCK); }
+INLINE int block_length(int length, int block) { return smaller(BLOCK, length - block * BLOCK); }
 
-SHARED Floats block_maxima(const Row *row, int block) {
+INLINE Floats block_maxima(const Row *row, int block) {
     return load(row->tile_maxima + (ptrdiff_t)block * LANES);
 }
 
@@ -148,25 +148,25 @@ static void close_list(Shortlist *list, ptrdiff_t length, Rank floor) {
 }
 
 // Steps that arithmetic holds up leave memory free to bring a little more of the next row.
-SHARED void prefetch_upcoming(Row *row, int bytes) {
+INLINE void prefetch_upcoming(Row *row, int bytes) {
     if (row->upcoming_bytes < bytes) return;
     for (int byte = 0; byte < bytes; byte += 64) __builtin_prefetch(row->upcoming + byte, 0, 2);
     row->upcoming += bytes;
     row->upcoming_bytes -= bytes;
 }
 
-SHARED int row_workers(const Row *row) {
+INLINE int row_workers(const Row *row) {
     (void)row;
     return 1;
 }
 
-SHARED int row_worker(const Row *row) {
+INLINE int row_worker(const Row *row) {
     (void)row;
     return 0;
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): the builtin writes through it
-SHARED void record_bad_row(uint64_t *first_bad_row, uint64_t record) {
+INLINE void record_bad_row(uint64_t *first_bad_row, uint64_t record) {
     uint64_t seen = __atomic_load_n(first_bad_row, __ATOMIC_RELAXED);
     while (record < seen && !__atomic_compare_exchange_n(first_bad_row, &seen, record, true,
                                                          __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {

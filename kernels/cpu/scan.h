@@ -7,7 +7,7 @@
 #include "../common/rounding.h"
 
 // GCC would otherwise load a vector again for each instruction that uses it.
-SHARED Floats in_register(Floats values) {
+INLINE Floats in_register(Floats values) {
 #ifdef __x86_64__
     __asm__("" : "+v"(values));
 #endif
@@ -20,13 +20,13 @@ typedef struct {
     Words signs; // in the top bits, of any value
 } Findings;
 
-SHARED Findings no_findings(void) {
+INLINE Findings no_findings(void) {
     return (Findings){flags_of_bits(ALL_FLAGS), as_words(splat(0.0F))};
 }
 
 // Takes in the maximum of each lane. The findings cover `maxima` too. Four vectors are merged
 // first, as every step that joins the result waits for the last.
-SHARED Floats lane_maxima(Source source, int count, Floats maxima, Findings *findings) {
+INLINE Floats lane_maxima(Source source, int count, Floats maxima, Findings *findings) {
     Words signs = as_words(maxima);
     // AVX-512 makes flags slowly, and hiding tokens needs its own. A sum of squares is NaN only if
     // a term is, and from 1 up it is never subnormal.
@@ -53,9 +53,9 @@ SHARED Floats lane_maxima(Source source, int count, Floats maxima, Findings *fin
 
 static RoundingErrors find_rounding_errors(Strip values, RoundingTest test) {
     RoundingErrors errors = {0, 0};
-    if (strip_is_packed(&values, DTYPE_FLOAT64)) // the usual case, in a loop that vectorises
+    if (strip_is_packed(&values, SAMPLER_FLOAT64)) // the usual case, in a loop that vectorises
         for (ptrdiff_t i = 0; i < values.length; i++)
-            note_rounding(&errors, &test, values.data + i * sizeof(double), DTYPE_FLOAT64);
+            note_rounding(&errors, &test, values.data + i * sizeof(double), SAMPLER_FLOAT64);
     else
         for (int i = 0; i < values.length; i++)
             note_rounding(&errors, &test, strip_address(&values, i), values.dtype);

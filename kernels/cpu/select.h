@@ -12,11 +12,11 @@ enum {
     SHORTEST_SAMPLED_ROW = 4096,
 };
 
-SHARED Pile listed_pile(const Row *row) { return (Pile){row->list.values, (int)row->list.length}; }
+INLINE Pile listed_pile(const Row *row) { return (Pile){row->list.values, (int)row->list.length}; }
 
 // The place of a value's n-th occurrence, from 1. It is missing only if the caller changes the row
 // meanwhile, which must not send any search here out of bounds.
-SHARED int find_occurrence(Span span, int count, float value, uint64_t n) {
+INLINE int find_occurrence(Span span, int count, float value, uint64_t n) {
     for (int i = 0; i < count; i += LANES) {
         const Floats values = span_load(span, i);
         const Flags equal = both(at_least(values, splat(value)), at_least(splat(value), values));
@@ -154,7 +154,7 @@ static Rank find_cut(Row *row, Measure measure, uint64_t target, Rank within, ui
     return shorter_cut(cut, within);
 }
 
-SHARED Rank row_select(Row *row, Measure measure, uint64_t target, Rank within, uint64_t whole) {
+INLINE Rank row_select(Row *row, Measure measure, uint64_t target, Rank within, uint64_t whole) {
     return find_cut(row, measure, target, within, whole);
 }
 

@@ -26,17 +26,17 @@ typedef struct {
     float *weights;     // room for LONGEST_SHORT_ROW
 } ShortBatch;
 
-SHARED ShortSettings short_settings(const ShortBatch *batch, int row) {
+INLINE ShortSettings short_settings(const ShortBatch *batch, int row) {
     return batch->settings[batch->settings_vary ? row : 0];
 }
 
-SHARED Source short_row(int dtype, const ShortBatch *batch, int row) {
+INLINE Source short_row(int dtype, const ShortBatch *batch, int row) {
     return (Source){batch->logits + row * batch->logits_stride, dtype, false, NULL, 0};
 }
 
 // For a row of at least a vector, whose last vector may overlap the one before. NaN if it holds
 // one.
-SHARED float short_row_max(Source source, int length) {
+INLINE float short_row_max(Source source, int length) {
     Findings findings = no_findings();
     const float max = max_of_lanes(lane_maxima(source, whole_vectors(length - LANES),
                                                source_load(&source, length - LANES), &findings));

@@ -5,7 +5,7 @@
 #include "short_batch.h"
 
 // Neither search branches on a logit, as the winner's place is unpredictable.
-SHARED int first_among_few(int dtype, const char *logits, int length, float *max) {
+INLINE int first_among_few(int dtype, const char *logits, int length, float *max) {
     Rank first = 0;
     bool sound = true;
     for (int id = 0; id < length; id++) {
@@ -17,7 +17,7 @@ SHARED int first_among_few(int dtype, const char *logits, int length, float *max
     return rank_id(first);
 }
 
-SHARED int first_among_vectors(Source source, int length, float max) {
+INLINE int first_among_vectors(Source source, int length, float max) {
     int first = 0;
     for (int position = length - LANES; position > -LANES; position -= LANES) {
         const int start = larger(position, 0);
@@ -29,7 +29,7 @@ SHARED int first_among_vectors(Source source, int length, float max) {
 }
 
 // Returns the rows done: a bad one is left to the general path.
-SHARED int greedy_packed(int dtype, ShortBatch batch, Strip tokens) {
+INLINE int greedy_packed(int dtype, ShortBatch batch, Strip tokens) {
     for (int row = 0; row < batch.rows; row++, tokens.data += batch.results_stride) {
         const Source source = short_row(dtype, &batch, row);
         float *max = &batch.maxima[row];

@@ -11,7 +11,7 @@
 _Static_assert(2 * LONGEST_SHORT_ROW <= BUFFER_BLOCKS * BLOCK, "weights and a copy share a buffer");
 
 // Those are the softmaxes, a distribution with no filter, and one greedy token.
-SHARED bool takes_short_rows(const Job *job) {
+INLINE bool takes_short_rows(const Job *job) {
     if (job_row_length(job) > LONGEST_SHORT_ROW) return false;
     if (is_softmax(job)) return true;
     if (job->function != FUNCTION_SAMPLE || !job->from_logits) return false;
@@ -52,18 +52,18 @@ static int run_copied(const Job *job, Strip logits, Strip results, const ShortBa
     for (ptrdiff_t row = 0; row < batch->rows; row++, each.data += batch->logits_stride)
         read_span(&each, 0, batch->length, -INFINITY, copy + row * copied.length);
     if (is_greedy)
-        return rows_that_round_well(logits, batch, greedy_batch(DTYPE_FLOAT32, &copied, results));
+        return rows_that_round_well(logits, batch, greedy_batch(SAMPLER_FLOAT32, &copied, results));
 
     copied.results = (char *)copy;
     copied.results_stride = copied.logits_stride;
     const int rows =
-        rows_that_round_well(logits, batch, softmax_batch(job, DTYPE_FLOAT32, &copied));
+        rows_that_round_well(logits, batch, softmax_batch(job, SAMPLER_FLOAT32, &copied));
     for (ptrdiff_t row = 0; row < rows; row++, results.data += batch->results_stride)
         write_span(&results, 0, batch->length, copy + row * copied.length);
     return rows;
 }
 
-SHARED int run_batch(const Job *job, Strip logits, Strip results, const ShortBatch *batch) {
+INLINE int run_batch(const Job *job, Strip logits, Strip results, const ShortBatch *batch) {
     if (!is_packed_floats(&logits)) return run_copied(job, logits, results, batch);
     if (job_has(job, OUT_TOKENS)) return greedy_batch(logits.dtype, batch, results);
     return batch->length >= LANES && strip_is_packed(&results, logits.dtype)
@@ -72,7 +72,7 @@ SHARED int run_batch(const Job *job, Strip logits, Strip results, const ShortBat
 }
 
 // Of `count` rows from `index` on. Returns false if one is out of range.
-SHARED bool read_short_settings(const Job *job, RowIndex index, int count,
+INLINE bool read_short_settings(const Job *job, RowIndex index, int count,
                                 ShortSettings *settings) {
     for (int row = 0; row < count; row++, advance_row(job, &index)) {
         const Number temperature = read_number(job, ARG_TEMPERATURE, &index);

@@ -7,11 +7,11 @@
 
 #include "../common/softmax.h"
 
-SHARED bool has_weights(float max, float temperature) {
+INLINE bool has_weights(float max, float temperature) {
     return fabsf(max) <= FLT_MAX && temperature > 0.0F;
 }
 
-SHARED int softmax_function(const Job *job) {
+INLINE int softmax_function(const Job *job) {
     return job->function == FUNCTION_LOG_SOFTMAX ? FUNCTION_LOG_SOFTMAX : FUNCTION_SOFTMAX;
 }
 
@@ -32,7 +32,7 @@ static void write_unweighed(const Job *job, Source source, Strip dense, float ma
 
 // For rows of at least a vector, with results of the same dtype. Returns the rows done: those that
 // need a prescale are left to the general path.
-SHARED int softmax_packed(int kind, int dtype, const Job *job, ShortBatch batch) {
+INLINE int softmax_packed(int kind, int dtype, const Job *job, ShortBatch batch) {
     float *weights = batch.weights;
     float *maxima = batch.maxima;
     uint64_t totals[SHORT_ROWS_AT_ONCE];

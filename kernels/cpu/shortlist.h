@@ -12,7 +12,7 @@
 static _Alignas(64) const float block_positions[BLOCK] = {
     SIXTY_FOUR_FROM(0), SIXTY_FOUR_FROM(64), SIXTY_FOUR_FROM(128), SIXTY_FOUR_FROM(192)};
 
-SHARED bool is_listed(const Row *row, Rank cut) { return row->list.floor <= cut; }
+INLINE bool is_listed(const Row *row, Rank cut) { return row->list.floor <= cut; }
 
 // The blocks of some stretch of the row that hold a logit of at least `lowest`.
 typedef struct {
@@ -50,7 +50,7 @@ static void shorten_list(Shortlist *list, float lowest) {
 }
 
 // Loading several vectors before storing any is measurably faster than alternating.
-SHARED void list_vectors(Shortlist *list, Source source, int position, int vectors, int first_id,
+INLINE void list_vectors(Shortlist *list, Source source, int position, int vectors, int first_id,
                          float lowest) {
     Floats logits[INTERLEAVED];
     for (int v = 0; v < vectors; v++) logits[v] = source_load(&source, position + v * LANES);
@@ -63,7 +63,7 @@ SHARED void list_vectors(Shortlist *list, Source source, int position, int vecto
     }
 }
 
-SHARED void list_span(Shortlist *list, Span span, int first, int count, float lowest) {
+INLINE void list_span(Shortlist *list, Span span, int first, int count, float lowest) {
     int i = 0;
     for (; i + INTERLEAVED * LANES <= count; i += INTERLEAVED * LANES)
         list_vectors(list, span_source(span), i, INTERLEAVED, first + i, lowest);
@@ -80,7 +80,7 @@ enum {
     SPARSE_TILES = LANES == 16 ? 7 : LANES * 3 / 4,
 };
 
-SHARED void flag_runs(Source source, float lowest, uint16_t *flags) {
+INLINE void flag_runs(Source source, float lowest, uint16_t *flags) {
 #pragma GCC unroll 16
     for (int run = 0; run < BLOCK_RUNS; run++) {
         Floats largest = source_load(&source, run * RUN);
@@ -91,7 +91,7 @@ SHARED void flag_runs(Source source, float lowest, uint16_t *flags) {
 }
 
 // For whole blocks. Edited ones are loaded into a buffer, and others are read where they lie.
-SHARED void list_sparse_group(int dtype, bool edited, Shortlist *list, Row *row,
+INLINE void list_sparse_group(int dtype, bool edited, Shortlist *list, Row *row,
                               const int32_t *blocks, int count, float lowest) {
     float *buffer = row->buffer;
     _Alignas(64) uint16_t flags[GROUP_BLOCKS * BLOCK_RUNS];
@@ -128,7 +128,7 @@ static void gather_hot_blocks(Row *row, Heat heat) {
     for (int hot = 0; hot < sparse; hot += GROUP_BLOCKS) {
         const int count = smaller(GROUP_BLOCKS, sparse - hot);
         if (is_edited(row))
-            list_sparse_group(DTYPE_FLOAT32, true, &list, row, heat.list + hot, count, heat.lowest);
+            list_sparse_group(SAMPLER_FLOAT32, true, &list, row, heat.list + hot, count, heat.lowest);
         else
             WITH_FLOAT_DTYPE(
                 row->logits.dtype,
@@ -158,10 +158,10 @@ static void gather_within(Row *row, Rank cut, int most_tiles) {
                rank_of(lowest, tied_blocks < row->blocks ? tied_blocks * BLOCK - 1 : LAST_ID));
 }
 
-SHARED void gather(Row *row, Rank cut) { gather_within(row, cut, INT32_MAX); }
+INLINE void gather(Row *row, Rank cut) { gather_within(row, cut, INT32_MAX); }
 
 // Gathers a cut's tokens if they are few enough to repay it.
-SHARED void gather_if_sparse(Row *row, Rank cut) {
+INLINE void gather_if_sparse(Row *row, Rank cut) {
     const int tiles = row->blocks * LANES;
     if (!is_listed(row, cut) && cut >= KEEP_ALL && row->blocks > 1)
         gather_within(row, cut, tiles - tiles / 64);
@@ -185,7 +185,7 @@ typedef struct {
     int count;
 } Block;
 
-SHARED Walk walk_of(const Row *row, Rank cut, bool listed) {
+INLINE Walk walk_of(const Row *row, Rank cut, bool listed) {
     const int length = listed ? (int)row->list.length : row->length;
     const float lowest = rank_value(cut);
     return (Walk){row,         listed, length, divide_up(length, BLOCK), lowest, next_above(lowest),
@@ -193,13 +193,13 @@ SHARED Walk walk_of(const Row *row, Rank cut, bool listed) {
 }
 
 // Whether a block holds no kept token, as far as that shows without reading it.
-SHARED bool is_cold(const Walk *walk, int block) {
+INLINE bool is_cold(const Walk *walk, int block) {
     if (walk->listed) return false;
     const float lowest = block * BLOCK > walk->last_id ? walk->lowest_after : walk->lowest;
     return bits_of_flags(at_least(block_maxima(walk->row, block), splat(lowest))) == 0;
 }
 
-SHARED Block walk_block(const Walk *walk, int block, float *buffer) {
+INLINE Block walk_block(const Walk *walk, int block, float *buffer) {
     const int first = block * BLOCK;
     const int count = block_length(walk->length, block);
     const Shortlist *list = &walk->row->list;
@@ -207,7 +207,7 @@ SHARED Block walk_block(const Walk *walk, int block, float *buffer) {
     return (Block){load_span(walk->row, first, count, buffer), block_positions, first, count};
 }
 
-SHARED int block_id(const Block *block, int position) {
+INLINE int block_id(const Block *block, int position) {
     return block->first_id + (int)block->ids[position];
 }
 
@@ -221,7 +221,7 @@ typedef struct {
     int count;
 } Sieve;
 
-SHARED Sieve sieve_of(const Walk *walk, const Block *block) {
+INLINE Sieve sieve_of(const Walk *walk, const Block *block) {
     return (Sieve){splat((float)(walk->last_id - block->first_id)),
                    splat(walk->lowest),
                    splat(walk->lowest_after),
@@ -230,7 +230,7 @@ SHARED Sieve sieve_of(const Walk *walk, const Block *block) {
                    block->count};
 }
 
-SHARED Flags kept_lanes(const Sieve *sieve, int position) {
+INLINE Flags kept_lanes(const Sieve *sieve, int position) {
     const Flags early = at_least(sieve->last_id, load(sieve->ids + position));
     return at_least(span_load(sieve->values, position),
                     choose(early, sieve->lowest, sieve->lowest_after));

@@ -6,12 +6,12 @@
 
 enum { SHORTEST_ROUGH_ROW = 4096, HEAVY_TAIL_TILES = 2800 };
 
-SHARED Walk walk_to_weigh(const Row *row, Rank cut) {
+INLINE Walk walk_to_weigh(const Row *row, Rank cut) {
     return walk_of(row, cut, is_listed(row, cut));
 }
 
 // The draft probabilities of a block's tokens, padded with 0.
-SHARED Span draft_beside(const Walk *walk, const Block *block, float *buffer) {
+INLINE Span draft_beside(const Walk *walk, const Block *block, float *buffer) {
     const Strip *draft = task_strip(walk->row->task, ARG_DRAFT_PROBS);
     if (!walk->listed) return view_span(draft, block->first_id, block->count, 0.0F, buffer);
     for (int i = 0; i < whole_vectors(block->count); i++)
@@ -39,7 +39,7 @@ static uint64_t weigh_block(const Walk *walk, const Measure *measure, const Bloc
     return tally_total(tally, sieve.count);
 }
 
-SHARED uint64_t block_total(const Walk *walk, const Measure *measure, Rank cut,
+INLINE uint64_t block_total(const Walk *walk, const Measure *measure, Rank cut,
                             const Block *block) {
     if (measure->kind == MEASURE_COUNT) {
         const Sieve sieve = sieve_of(walk, block);
@@ -71,25 +71,25 @@ static uint64_t find_total(Row *row, Measure measure, Rank cut, bool is_kept_set
     return total;
 }
 
-SHARED uint64_t row_total(Row *row, Measure measure, Rank cut, bool is_kept_set) {
+INLINE uint64_t row_total(Row *row, Measure measure, Rank cut, bool is_kept_set) {
     return find_total(row, measure, cut, is_kept_set);
 }
 
 // Whether a rough total of the whole row is quicker than the exact one.
-SHARED bool repays_rough_total(const Row *row, const Measure *measure) {
+INLINE bool repays_rough_total(const Row *row, const Measure *measure) {
     return LANES > 1 && row->length >= SHORTEST_ROUGH_ROW &&
            can_weigh_unfiltered(row, measure, KEEP_ALL);
 }
 
 // Where thousands of tokens have some weight, a cut may fall among tokens that each weigh less than
 // the bounds are apart.
-SHARED bool has_heavy_tail(Row *row, const Measure *measure) {
+INLINE bool has_heavy_tail(Row *row, const Measure *measure) {
     const Heat heat =
         find_hot_blocks(row, row->max + first_lane(gap_of_weight(measure, -14)), 0, row->blocks);
     return heat.tiles > smaller(HEAVY_TAIL_TILES, row->blocks * LANES / 8 * 7);
 }
 
-SHARED Bounds row_estimate(Row *row, Measure measure, uint64_t share, Rank within) {
+INLINE Bounds row_estimate(Row *row, Measure measure, uint64_t share, Rank within) {
     (void)share;
     if (!repays_rough_total(row, &measure) ||
         (!is_listed(row, within) && has_heavy_tail(row, &measure)))

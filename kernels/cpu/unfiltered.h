@@ -6,23 +6,23 @@
 #include "rough_weight.h"
 #include "shortlist.h"
 
-SHARED bool can_weigh_unfiltered(const Row *row, const Measure *measure, Rank cut) {
+INLINE bool can_weigh_unfiltered(const Row *row, const Measure *measure, Rank cut) {
     return cut == KEEP_ALL && measure->kind == MEASURE_LOGITS && measure->prescale == 1.0F &&
            !is_listed(row, cut) && row->length > BLOCK;
 }
 
 // The gap below which every weight is under 2^exponent, with room for the polynomial's error.
-SHARED Floats gap_of_weight(const Measure *measure, int exponent) {
+INLINE Floats gap_of_weight(const Measure *measure, int exponent) {
     return splat(((float)exponent - 0.001F) / measure->scale);
 }
 
-SHARED bool lies_below(const Row *row, const Measure *measure, int block, Floats gap) {
+INLINE bool lies_below(const Row *row, const Measure *measure, int block, Floats gap) {
     return bits_of_flags(at_least(block_maxima(row, block) + splat(measure->shift), gap)) == 0;
 }
 
 // For each block. In a batch the result is seldom in the cache, but fetching it early only helps
 // if it fits there beside this row and the next.
-SHARED ptrdiff_t result_bytes_to_prefetch(const Row *row) {
+INLINE ptrdiff_t result_bytes_to_prefetch(const Row *row) {
     const Strip *dense = task_strip(row->task, OUT_DENSE);
     if (row->upcoming_bytes == 0 || !is_packed_floats(dense)) return 0;
     return (2 * row->logits.step + dense->step) * row->length <= USABLE_CACHE_BYTES
@@ -30,7 +30,7 @@ SHARED ptrdiff_t result_bytes_to_prefetch(const Row *row) {
                : 0;
 }
 
-SHARED uint64_t weigh_whole_block(int uses, Measure measure, Source source, char *to) {
+INLINE uint64_t weigh_whole_block(int uses, Measure measure, Source source, char *to) {
     Tally tally = empty_tally();
     weigh_span(uses, measure, uses & STORE_WEIGHTS ? source : in_any_order(source), BLOCK, 1.0F, to,
                &tally);
@@ -38,7 +38,7 @@ SHARED uint64_t weigh_whole_block(int uses, Measure measure, Source source, char
 }
 
 // Blocks are read where they lie, unless they are `buffered`.
-SHARED void weigh_whole_blocks(int dtype, bool hides_tokens, bool buffered, Row *row,
+INLINE void weigh_whole_blocks(int dtype, bool hides_tokens, bool buffered, Row *row,
                                Measure measure, bool roughly) {
     _Alignas(64) float buffer[BLOCK];
     const int blocks = row->length / BLOCK;
@@ -88,10 +88,10 @@ __attribute__((noinline)) static void weigh_blocks_roughly(Row *row, const Measu
 
 __attribute__((noinline)) static void weigh_buffered_blocks(Row *row, const Measure *measure,
                                                             bool roughly) {
-    weigh_whole_blocks(DTYPE_FLOAT32, false, true, row, *measure, roughly);
+    weigh_whole_blocks(SAMPLER_FLOAT32, false, true, row, *measure, roughly);
 }
 
-SHARED void weigh_blocks(Row *row, const Measure *measure, bool roughly) {
+INLINE void weigh_blocks(Row *row, const Measure *measure, bool roughly) {
     if (row->is_buffered)
         weigh_buffered_blocks(row, measure, roughly);
     else if (roughly)
@@ -123,15 +123,15 @@ static uint64_t complete_totals(const Row *row, const Measure *measure) {
 }
 
 // Weights can wait in the result itself, unless a draw must still read the row from there.
-SHARED char *room_for_weights(const Row *row) {
+INLINE char *room_for_weights(const Row *row) {
     const Strip *dense = task_strip(row->task, OUT_DENSE);
-    return strip_is_packed(dense, DTYPE_FLOAT32) && dense->data != row->logits.data
+    return strip_is_packed(dense, SAMPLER_FLOAT32) && dense->data != row->logits.data
                ? dense->data
                : (char *)row->list.values;
 }
 
 // Each of these leaves the blocks' running totals.
-SHARED uint64_t exact_unfiltered_total(Row *row, const Measure *measure, bool stores_weights) {
+INLINE uint64_t exact_unfiltered_total(Row *row, const Measure *measure, bool stores_weights) {
     if (stores_weights) {
         row->stored_weights = room_for_weights(row);
         row->list.floor = NOTHING_LISTED;
@@ -140,14 +140,14 @@ SHARED uint64_t exact_unfiltered_total(Row *row, const Measure *measure, bool st
     return complete_totals(row, measure);
 }
 
-SHARED uint64_t rough_unfiltered_total(Row *row, const Measure *measure) {
+INLINE uint64_t rough_unfiltered_total(Row *row, const Measure *measure) {
     weigh_blocks(row, measure, true);
     return complete_totals(row, measure);
 }
 
 // How far a rough total of some of the row's blocks may be from the exact one, whose every term
 // is rounded.
-SHARED uint64_t rough_error(const Row *row, uint64_t total) {
+INLINE uint64_t rough_error(const Row *row, uint64_t total) {
     return (total >> ROUGH_BITS) + (uint64_t)row->blocks * (BLOCK / 2 + 1);
 }
 

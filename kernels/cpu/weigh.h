@@ -16,11 +16,11 @@ typedef enum { STORE_WEIGHTS = 1, SUM_WEIGHTS = 2, SUM_LIGHT_WEIGHTS = 4 } Weigh
 enum { LIGHT_EXPONENT = -16 };
 
 // For a tally of up to 256 light weights.
-SHARED uint64_t light_tally_total(Tally tally, int count) {
+INLINE uint64_t light_tally_total(Tally tally, int count) {
     return sum_of_lanes(tally.low) - (uint32_t)count * bits_of(power_of_two(LIGHT_EXPONENT));
 }
 
-SHARED void use_weights(int uses, Floats weights, Floats factor, char *to, int position,
+INLINE void use_weights(int uses, Floats weights, Floats factor, char *to, int position,
                         Tally *tally) {
     if (uses & SUM_WEIGHTS)
         tally_add(tally, weights);
@@ -33,7 +33,7 @@ SHARED void use_weights(int uses, Floats weights, Floats factor, char *to, int p
 
 // Stores the weights of values, adds them to the tally, or both. Those that
 // are only stored are multiplied by `factor`.
-SHARED void weigh_span(int uses, Measure measure, Source values, int count, float factor, char *to,
+INLINE void weigh_span(int uses, Measure measure, Source values, int count, float factor, char *to,
                        Tally *tally) {
     const bool from_logits = measure.kind == MEASURE_LOGITS || measure.kind == MEASURE_RESIDUAL;
     int i = 0;

@@ -9,13 +9,13 @@
 // Writing one token by itself costs about as much as writing this many in a block.
 enum { TOKENS_PER_SCATTERED = 6 };
 
-SHARED void output_each(int kind, Output output, Span values, int count, char *to) {
+INLINE void output_each(int kind, Output output, Span values, int count, char *to) {
     for (int i = 0; i < count; i += LANES)
         store(to + (ptrdiff_t)i * 4, output_of(&output, kind, span_load(values, i)));
 }
 
 // As if every token were kept.
-SHARED void output_span(const Output *output, Span values, int count, char *to) {
+INLINE void output_span(const Output *output, Span values, int count, char *to) {
     switch (output->kind) {
     case OUTPUT_PROBS: store_weights(&output->measure, values, count, output->factor, to); break;
     case OUTPUT_GIVEN_PROBS: output_each(OUTPUT_GIVEN_PROBS, *output, values, count, to); break;
@@ -45,7 +45,7 @@ static void output_block(const Output *output, const Walk *walk, Rank cut, int i
 
 // For at least a vector. Stores that straddle cache lines take twice as long, so only the first and
 // last do.
-SHARED void fill_packed(int dtype, bool is_cached, char *data, int count, Floats fill) {
+INLINE void fill_packed(int dtype, bool is_cached, char *data, int count, Floats fill) {
     const ptrdiff_t size = element_bytes(dtype);
     store_as(dtype, data, fill);
     store_as(dtype, data + (count - LANES) * size, fill);
@@ -72,7 +72,7 @@ static void fill_dense(const Row *row, Strip dense, float fill) {
                                                   splat(fill)));
 }
 
-SHARED void scatter(int dtype, Strip dense, const float *ids, const float *results, int count) {
+INLINE void scatter(int dtype, Strip dense, const float *ids, const float *results, int count) {
     dense.dtype = (uint8_t)dtype;
 #pragma GCC unroll 4
     for (int i = 0; i < count; i++) strip_set_float(&dense, (int)ids[i], results[i]);
@@ -92,8 +92,8 @@ static void scatter_list(const Row *row, const Output *output, Rank cut, Strip d
 
 // Probabilities from stored weights, or log-probabilities from logits. The result may lie over its
 // source, so the unaligned ends are read before anything is written.
-SHARED void map_packed(int kind, int dtype, Output output, const char *from, int count, char *to) {
-    const Source source = {from, kind == OUTPUT_PROBS ? DTYPE_FLOAT32 : dtype, false, NULL, 0};
+INLINE void map_packed(int kind, int dtype, Output output, const char *from, int count, char *to) {
+    const Source source = {from, kind == OUTPUT_PROBS ? SAMPLER_FLOAT32 : dtype, false, NULL, 0};
     const ptrdiff_t size = element_bytes(dtype);
     const Floats first = finish_output(&output, kind, source_load(&source, 0));
     const Floats last = finish_output(&output, kind, source_load(&source, count - LANES));
@@ -143,7 +143,7 @@ static void write_blocks(const Row *row, const Output *output, Rank cut, Strip d
     }
 }
 
-SHARED void row_write(Row *row, const Output *output, Rank cut) {
+INLINE void row_write(Row *row, const Output *output, Rank cut) {
     const Strip dense = *task_strip(row->task, OUT_DENSE);
     if (output->kind == OUTPUT_FILL)
         fill_dense(row, dense, output->fill);
@@ -160,7 +160,7 @@ static int earlier_rank_first(const void *a, const void *b) {
     return (first < second) - (first > second);
 }
 
-SHARED void row_write_top(Row *row, const Output *output, int count) {
+INLINE void row_write_top(Row *row, const Output *output, int count) {
     const Rank cut = row_select(row, measure_count(), (uint64_t)count, KEEP_ALL, 0);
     Loose64 *ranks = (Loose64 *)row->work[0];
     int found = 0;

@@ -34,7 +34,7 @@ static _Thread_local char error_text[1024];
 
 const char *sampler_gpu_error(void) { return error_text; }
 
-Status gpu_failure(Status status, const char *format, ...) {
+sampler_status gpu_failure(sampler_status status, const char *format, ...) {
     va_list values;
     va_start(values, format);
     (void)vsnprintf(error_text, sizeof error_text, format, values);
@@ -43,25 +43,25 @@ Status gpu_failure(Status status, const char *format, ...) {
 }
 
 // CUDA has one error for a driver that is missing and for one that is too old.
-static Status driver_failure(void) {
+static sampler_status driver_failure(void) {
     enum { OLDEST_CUDA = 12000 };
     int version = 0;
     if (cudaDriverGetVersion(&version) != cudaSuccess || version == 0)
-        return gpu_failure(STATUS_CUDA_ERROR, "no NVIDIA driver is installed (CUDA error 35)");
+        return gpu_failure(SAMPLER_CUDA_ERROR, "no NVIDIA driver is installed (CUDA error 35)");
     const char *advice =
         version >= OLDEST_CUDA
             ? "update it, or build sampler with nvcc 12, as its README shows under \"CUDA 12\""
             : "update it, as no build of sampler runs on a driver before 525";
-    return gpu_failure(STATUS_CUDA_ERROR,
+    return gpu_failure(SAMPLER_CUDA_ERROR,
                        "the NVIDIA driver is too old (CUDA error 35): it runs CUDA %d.%d, and this "
                        "build needs CUDA %d; %s",
                        version / 1000, version % 1000 / 10, CUDART_VERSION / 1000, advice);
 }
 
-static Status status_of(cudaError_t error) {
-    if (error == cudaSuccess) return STATUS_OK;
+static sampler_status status_of(cudaError_t error) {
+    if (error == cudaSuccess) return SAMPLER_OK;
     if (error == cudaErrorInsufficientDriver) return driver_failure();
-    return gpu_failure(error == cudaErrorMemoryAllocation ? STATUS_NO_MEMORY : STATUS_CUDA_ERROR,
+    return gpu_failure(error == cudaErrorMemoryAllocation ? SAMPLER_NO_MEMORY : SAMPLER_CUDA_ERROR,
                        "%s (CUDA error %d)%s", cudaGetErrorString(error), (int)error,
                        error == cudaErrorNoKernelImageForDevice
                            ? "; this build has " SAMPLER_CUDA_ARCHITECTURES
@@ -87,15 +87,15 @@ static void start_cuda_once(void) {
     cuda.error = error || cuda.devices ? error : cudaErrorMemoryAllocation;
 }
 
-static Status start_cuda(void) {
+static sampler_status start_cuda(void) {
     pthread_once(&cuda_started, start_cuda_once);
     return status_of(cuda.error);
 }
 
-static Status check_device(int device) {
-    Status status = start_cuda();
-    if (status != STATUS_OK || (device >= 0 && device < cuda.device_count)) return status;
-    return gpu_failure(STATUS_REFUSED, "there is no device cuda:%d; the last GPU here is cuda:%d",
+static sampler_status check_device(int device) {
+    sampler_status status = start_cuda();
+    if (status != SAMPLER_OK || (device >= 0 && device < cuda.device_count)) return status;
+    return gpu_failure(SAMPLER_WRONG_VALUE, "there is no device cuda:%d; the last GPU here is cuda:%d",
                        device, cuda.device_count - 1);
 }
 
@@ -130,9 +130,9 @@ static cudaError_t prepare_device(int device, CachedDevice *cached) {
     return error;
 }
 
-Status begin_visit(int device, Visit *visit) {
-    Status status = check_device(device);
-    if (status != STATUS_OK) return status;
+sampler_status begin_visit(int device, Visit *visit) {
+    sampler_status status = check_device(device);
+    if (status != SAMPLER_OK) return status;
     CachedDevice *cached = &cuda.devices[device];
     void *context = atomic_load(&cached->context);
     visit->card = &cached->card;
@@ -144,10 +144,10 @@ Status begin_visit(int device, Visit *visit) {
     visit->previous_mode = cudaStreamCaptureModeRelaxed;
     error = cudaThreadExchangeStreamCaptureMode(&visit->previous_mode);
     if (!error && !context) error = prepare_device(device, cached);
-    return error ? end_visit(visit, error) : STATUS_OK;
+    return error ? end_visit(visit, error) : SAMPLER_OK;
 }
 
-Status end_visit(Visit *visit, cudaError_t error) {
+sampler_status end_visit(Visit *visit, cudaError_t error) {
     cudaThreadExchangeStreamCaptureMode(&visit->previous_mode);
     if (visit->switched) cuda.set_context(visit->previous_context);
     return status_of(error);
@@ -157,27 +157,27 @@ Status end_visit(Visit *visit, cudaError_t error) {
 
 const char *sampler_gpu_architectures(void) { return SAMPLER_CUDA_ARCHITECTURES; }
 
-Status sampler_gpu_count(int *count) {
-    Status status = start_cuda();
-    *count = status == STATUS_OK ? cuda.device_count : 0;
+sampler_status sampler_gpu_count(int *count) {
+    sampler_status status = start_cuda();
+    *count = status == SAMPLER_OK ? cuda.device_count : 0;
     return status;
 }
 
-Status sampler_gpu_describe(int device, GpuInfo *info) {
+sampler_status sampler_gpu_describe(int device, sampler_gpu_info *info) {
     struct cudaDeviceProp properties;
-    Status status = check_device(device);
-    if (status == STATUS_OK) status = status_of(cudaGetDeviceProperties(&properties, device));
-    if (status != STATUS_OK) return status;
+    sampler_status status = check_device(device);
+    if (status == SAMPLER_OK) status = status_of(cudaGetDeviceProperties(&properties, device));
+    if (status != SAMPLER_OK) return status;
     (void)snprintf(info->name, sizeof info->name, "%s", properties.name);
     info->major = properties.major;
     info->minor = properties.minor;
     info->memory_bytes = (int64_t)properties.totalGlobalMem;
-    return STATUS_OK;
+    return SAMPLER_OK;
 }
 
-Status sampler_gpu_current_device(int *device) {
+sampler_status sampler_gpu_current_device(int *device) {
     *device = 0;
-    Status status = start_cuda();
+    sampler_status status = start_cuda();
     // With no context the runtime would name the device of our own last visit.
-    return status == STATUS_OK && current_context() ? status_of(cudaGetDevice(device)) : status;
+    return status == SAMPLER_OK && current_context() ? status_of(cudaGetDevice(device)) : status;
 }

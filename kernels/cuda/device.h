@@ -14,12 +14,12 @@ typedef struct {
 } Visit;
 
 // A visit that failed to begin is not ended.
-Status begin_visit(int device, Visit *visit);
+sampler_status begin_visit(int device, Visit *visit);
 // Returns the status for `error`, the outcome of the visit's work.
-Status end_visit(Visit *visit, cudaError_t error);
+sampler_status end_visit(Visit *visit, cudaError_t error);
 
 // Sets the thread's error text.
-__attribute__((format(printf, 2, 3))) Status gpu_failure(Status status, const char *format, ...);
+__attribute__((format(printf, 2, 3))) sampler_status gpu_failure(sampler_status status, const char *format, ...);
 
 cudaError_t stream_is_capturing(cudaStream_t stream, bool *capturing);
 

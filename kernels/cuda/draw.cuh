@@ -53,7 +53,7 @@ DEVICE_CALL void draw_from_slice(uint64_t total, Randomness random) {
 }
 
 // The bins and the query are still those of the total.
-SHARED void row_draw(Row *row, Measure measure, Rank cut, uint64_t total,
+INLINE void row_draw(Row *row, Measure measure, Rank cut, uint64_t total,
                      const Randomness *random) {
     if (!suits_list(&measure, true) || !is_listed(cut)) {
         FOR_DTYPE(row, draw_from_slice, total, *random);
@@ -65,7 +65,7 @@ SHARED void row_draw(Row *row, Measure measure, Rank cut, uint64_t total,
 }
 
 // The finalists are weighed once for both the total and the draw, and a lone token not at all.
-SHARED bool row_draw_early(Row *row, Measure measure, Rank cut, const Randomness *random) {
+INLINE bool row_draw_early(Row *row, Measure measure, Rank cut, const Randomness *random) {
     if (!suits_list(&measure, true) || cut <= KEEP_ALL) return false;
     if (!is_sorted(cut)) FOR_DTYPE(row, try_to_list, cut, row->max);
     row->peers_may_read = false;

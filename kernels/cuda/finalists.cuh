@@ -43,7 +43,7 @@ DEVICE void sort_finalists(Rank *tokens, int count) {
         finalists->by_rank[places & 0xFFFF] = finalists->by_id[places >> 16] = rank;
 }
 
-typedef Vector<DTYPE_FLOAT32> LaneWeights;
+typedef Vector<SAMPLER_FLOAT32> LaneWeights;
 static_assert(LaneWeights::SIZE * WARP_LANES == FINALISTS, "a vector to each lane");
 
 DEVICE const Rank *finalists_in_order(uint64_t key_bits) {

@@ -18,12 +18,12 @@ enum {
 };
 
 // By kernel_dtype.
-static const void *const row_kernels[] = {(const void *)row_kernel<DTYPE_FLOAT32>,
-                                          (const void *)row_kernel<DTYPE_FLOAT16>,
-                                          (const void *)row_kernel<DTYPE_BFLOAT16>};
-static const void *const short_kernels[] = {(const void *)short_softmax_kernel<DTYPE_FLOAT32>,
-                                            (const void *)short_softmax_kernel<DTYPE_FLOAT16>,
-                                            (const void *)short_softmax_kernel<DTYPE_BFLOAT16>};
+static const void *const row_kernels[] = {(const void *)row_kernel<SAMPLER_FLOAT32>,
+                                          (const void *)row_kernel<SAMPLER_FLOAT16>,
+                                          (const void *)row_kernel<SAMPLER_BFLOAT16>};
+static const void *const short_kernels[] = {(const void *)short_softmax_kernel<SAMPLER_FLOAT32>,
+                                            (const void *)short_softmax_kernel<SAMPLER_FLOAT16>,
+                                            (const void *)short_softmax_kernel<SAMPLER_BFLOAT16>};
 
 #define RETURN_IF_FAILED(call)                                                                     \
     do {                                                                                           \

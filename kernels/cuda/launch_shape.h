@@ -35,26 +35,26 @@ typedef struct {
 } Launch;
 
 // Rows of any other dtype are converted as they are fetched, and take the float32 kernels.
-SHARED_WITH_HOST int kernel_dtype(int dtype) {
-    return dtype <= DTYPE_BFLOAT16 ? dtype : DTYPE_FLOAT32;
+HOST_INLINE int kernel_dtype(int dtype) {
+    return dtype <= SAMPLER_BFLOAT16 ? dtype : SAMPLER_FLOAT32;
 }
 
-SHARED_WITH_HOST int vector_elements(int dtype) { return VECTOR_BYTES / element_bytes(dtype); }
+HOST_INLINE int vector_elements(int dtype) { return VECTOR_BYTES / element_bytes(dtype); }
 
 // A block's share of a row, with room for a row that starts inside a vector.
-SHARED_WITH_HOST int slice_vectors(int length, int dtype, int cluster_shift) {
+HOST_INLINE int slice_vectors(int length, int dtype, int cluster_shift) {
     const int elements = vector_elements(dtype);
     const int vectors = divide_up(length + elements - 1, elements);
     return divide_up(((vectors - 1) >> cluster_shift) + 1, CHUNK) * CHUNK;
 }
 
 // The 32-bit words of a bitmap over a slice.
-SHARED_WITH_HOST int slice_words(int length, int dtype, int cluster_shift) {
+HOST_INLINE int slice_words(int length, int dtype, int cluster_shift) {
     return slice_vectors(length, dtype, cluster_shift) * vector_elements(dtype) / 32;
 }
 
 // See Patches.
-SHARED_WITH_HOST size_t patch_table_words(int bitmap_words, int capacity) {
+HOST_INLINE size_t patch_table_words(int bitmap_words, int capacity) {
     return 2 * (size_t)bitmap_words + 3 * (size_t)capacity;
 }
 

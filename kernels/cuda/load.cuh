@@ -15,7 +15,7 @@ DEVICE Vector<DTYPE> fetch_beside(OperandId source, int id) {
         if (!is_below(id + i, beside.length))
             values.at[i] = 0.0F;
         else
-            values.at[i] = beside.dtype == DTYPE_FLOAT32 ? read_float(address, DTYPE_FLOAT32)
+            values.at[i] = beside.dtype == SAMPLER_FLOAT32 ? read_float(address, SAMPLER_FLOAT32)
                                                          : fetch_float(address, beside.dtype);
     }
     return values;
@@ -57,7 +57,7 @@ DEVICE uint32_t fetch_allowed(int vector) {
     const Strip *mask = strip(ARG_ALLOWED);
     if (!mask->given) return UINT32_MAX;
     const int id = vector_id<DTYPE>(&on_chip()->slice, vector);
-    if (mask->dtype == DTYPE_BOOL) return fetch_booleans<DTYPE>(mask, id);
+    if (mask->dtype == SAMPLER_BOOL) return fetch_booleans<DTYPE>(mask, id);
     const bool straddles = (id & 31) + Vector<DTYPE>::SIZE > 32;
     const uint64_t next = straddles ? allowed_word(mask, (id >> 5) + 1) : 0;
     return (uint32_t)((next << 32 | allowed_word(mask, id >> 5)) >> (id & 31));
@@ -146,7 +146,7 @@ DEVICE_CALL uint64_t own_token_bits(int id) {
     return (uint64_t)bits_of(draft_prob) << 32 | bits_of(element_of(logits, position % SIZE));
 }
 
-SHARED TokenValues row_token(Row *row, int id) {
+INLINE TokenValues row_token(Row *row, int id) {
     const uint64_t bits = cluster_total(FOR_DTYPE(row, own_token_bits, id));
     return TokenValues{float_of((uint32_t)bits), float_of((uint32_t)(bits >> 32))};
 }

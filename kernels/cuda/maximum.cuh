@@ -18,8 +18,8 @@ DEVICE float largest_of(Vector<DTYPE> values) {
 template <int DTYPE>
 DEVICE float vector_max(uint4 raw) {
 #ifdef HAS_PAIR_MAX
-    if (DTYPE != DTYPE_FLOAT32) {
-        const auto max_pairs = DTYPE == DTYPE_FLOAT16 ? max_float16_pairs : max_bfloat16_pairs;
+    if (DTYPE != SAMPLER_FLOAT32) {
+        const auto max_pairs = DTYPE == SAMPLER_FLOAT16 ? max_float16_pairs : max_bfloat16_pairs;
         raw.x = max_pairs(max_pairs(raw.x, raw.y), max_pairs(raw.z, raw.w));
         return max_keeping_nan(unpack<DTYPE>(raw).at[0], unpack<DTYPE>(raw).at[1]);
     }
@@ -158,7 +158,7 @@ DEVICE GroupKeys find_group_keys(const Row *row) {
     return keys;
 }
 
-SHARED float row_max(Row *row) {
+INLINE float row_max(Row *row) {
     OnChip *chip = on_chip();
     GroupKeys keys = find_group_keys(row);
     row->peers_may_read = cluster_blocks() > 1;
@@ -199,30 +199,30 @@ DEVICE_CALL RoundingErrors find_rounding_errors(RoundingTest test) {
 }
 
 // Wider dtypes all take the float32 kernel.
-SHARED RoundingErrors row_rounding(Row *row, const RoundingTest *test) {
-    return row->dtype == DTYPE_FLOAT32 ? find_rounding_errors(*test) : RoundingErrors{0, 0};
+INLINE RoundingErrors row_rounding(Row *row, const RoundingTest *test) {
+    return row->dtype == SAMPLER_FLOAT32 ? find_rounding_errors(*test) : RoundingErrors{0, 0};
 }
 
 DEVICE_CALL bool own_draft_is_sound() {
     const Strip *draft = strip(ARG_DRAFT_PROBS);
-    const Slice slice = slice_of<DTYPE_FLOAT32>(
+    const Slice slice = slice_of<SAMPLER_FLOAT32>(
         draft, on_chip()->rank,
-        slice_vectors(draft->length, DTYPE_FLOAT32, on_chip()->cluster_shift));
+        slice_vectors(draft->length, SAMPLER_FLOAT32, on_chip()->cluster_shift));
     bool sound = true;
     for (int vector = thread_index(); vector < TILES; vector += THREADS)
         prefetch_vector(&slice, vector);
     for (int vector = thread_index(); vector < slice.vectors; vector += THREADS) {
         prefetch_vector(&slice, vector + TILES);
-        const Vector<DTYPE_FLOAT32> q = unpack<DTYPE_FLOAT32>(fetch<DTYPE_FLOAT32>(&slice, vector));
+        const Vector<SAMPLER_FLOAT32> q = unpack<SAMPLER_FLOAT32>(fetch<SAMPLER_FLOAT32>(&slice, vector));
         UNROLL
-        for (int i = 0; i < Vector<DTYPE_FLOAT32>::SIZE; i++)
+        for (int i = 0; i < Vector<SAMPLER_FLOAT32>::SIZE; i++)
             sound &= (q.at[i] >= 0.0F && q.at[i] <= FLT_MAX) ||
-                     !is_below(vector_id<DTYPE_FLOAT32>(&slice, vector) + i, slice.length);
+                     !is_below(vector_id<SAMPLER_FLOAT32>(&slice, vector) + i, slice.length);
     }
     return sound;
 }
 
-SHARED bool row_draft_is_sound(Row *row) {
+INLINE bool row_draft_is_sound(Row *row) {
     row->peers_may_read = false;
     return cluster_total(!own_draft_is_sound()) == 0;
 }

@@ -13,10 +13,10 @@ static MemoryKind kind_of(enum cudaMemoryType type) {
     }
 }
 
-Status sampler_gpu_locate(int device, const void *pointer, GpuMemory *memory) {
+sampler_status sampler_gpu_locate(int device, const void *pointer, GpuMemory *memory) {
     Visit visit;
-    Status status = begin_visit(device, &visit);
-    if (status != STATUS_OK) return status;
+    sampler_status status = begin_visit(device, &visit);
+    if (status != SAMPLER_OK) return status;
     struct cudaPointerAttributes found = {0};
     cudaError_t error = cudaPointerGetAttributes(&found, pointer);
     *memory = (GpuMemory){kind_of(found.type), found.device, found.devicePointer};
@@ -30,14 +30,14 @@ Status sampler_gpu_locate(int device, const void *pointer, GpuMemory *memory) {
 // only what the graph allocated. Such memory waits here for the next use of its stream.
 typedef struct Postponed {
     struct Postponed *next;
-    GpuQueue queue;
+    sampler_queue queue;
     void *pointer;
 } Postponed;
 
 static Postponed *postponed;
 static pthread_mutex_t postponed_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static void postpone_free(GpuQueue queue, void *pointer) {
+static void postpone_free(sampler_queue queue, void *pointer) {
     Postponed *entry = malloc(sizeof *entry);
     if (!entry) return;
     pthread_mutex_lock(&postponed_lock);
@@ -46,7 +46,7 @@ static void postpone_free(GpuQueue queue, void *pointer) {
     pthread_mutex_unlock(&postponed_lock);
 }
 
-static void free_postponed(GpuQueue queue) {
+static void free_postponed(sampler_queue queue) {
     pthread_mutex_lock(&postponed_lock);
     for (Postponed **link = &postponed; *link;) {
         Postponed *entry = *link;
@@ -61,10 +61,10 @@ static void free_postponed(GpuQueue queue) {
     pthread_mutex_unlock(&postponed_lock);
 }
 
-Status sampler_gpu_allocate(GpuQueue queue, size_t bytes, void **pointer) {
+sampler_status sampler_gpu_allocate(sampler_queue queue, size_t bytes, void **pointer) {
     Visit visit;
-    Status status = begin_visit(queue.device, &visit);
-    if (status != STATUS_OK) return status;
+    sampler_status status = begin_visit(queue.device, &visit);
+    if (status != SAMPLER_OK) return status;
     bool capturing = false;
     cudaError_t error = stream_is_capturing(queue.stream, &capturing);
     if (!error && !capturing) {
@@ -72,14 +72,14 @@ Status sampler_gpu_allocate(GpuQueue queue, size_t bytes, void **pointer) {
         error = cudaMallocFromPoolAsync(pointer, bytes ? bytes : 1, visit.card->pool, queue.stream);
     }
     status = end_visit(&visit, error);
-    if (status != STATUS_OK || !capturing) return status;
-    return gpu_failure(STATUS_REFUSED, "a result for this kind of array cannot be allocated during "
+    if (status != SAMPLER_OK || !capturing) return status;
+    return gpu_failure(SAMPLER_WRONG_VALUE, "a result for this kind of array cannot be allocated during "
                                        "a CUDA graph capture; pass `out`");
 }
 
-void sampler_gpu_free(GpuQueue queue, void *pointer) {
+void sampler_gpu_free(sampler_queue queue, void *pointer) {
     Visit visit;
-    if (begin_visit(queue.device, &visit) != STATUS_OK) return;
+    if (begin_visit(queue.device, &visit) != SAMPLER_OK) return;
     bool capturing = false;
     cudaError_t error = stream_is_capturing(queue.stream, &capturing);
     if (capturing || error == cudaErrorStreamCaptureImplicit) {

@@ -3,7 +3,7 @@
 #ifndef SAMPLER_CUDA_PACKING_H
 #define SAMPLER_CUDA_PACKING_H
 
-#include "../sampler.h"
+#include "../common/job.h"
 
 enum { PACKING_AXES = JOB_AXES + 1 }; // the job's, then the vector
 

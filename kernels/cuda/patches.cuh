@@ -34,10 +34,10 @@ DEVICE void fetch_ids(const Strip *ids, uint32_t first, uint32_t count, int64_t 
     UNROLL
     for (uint32_t i = 0, place = first; i < IDS_AT_ONCE; i++, place += THREADS) {
         const char *address = strip_address(ids, (int)(place < count ? place : first));
-        if (ids->dtype == DTYPE_INT64)
-            fetched[i] = read_integer(address, DTYPE_INT64);
-        else if (ids->dtype == DTYPE_INT32)
-            fetched[i] = read_integer(address, DTYPE_INT32);
+        if (ids->dtype == SAMPLER_INT64)
+            fetched[i] = read_integer(address, SAMPLER_INT64);
+        else if (ids->dtype == SAMPLER_INT32)
+            fetched[i] = read_integer(address, SAMPLER_INT32);
         else
             fetched[i] = fetch_id(address, ids->dtype);
     }

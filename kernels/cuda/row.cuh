@@ -166,9 +166,9 @@ typedef struct {
 
 // Calls the version of a function for the row's dtype.
 #define FOR_DTYPE(row, function, ...)                                                              \
-    ((row)->dtype == DTYPE_FLOAT32   ? function<DTYPE_FLOAT32>(__VA_ARGS__)                        \
-     : (row)->dtype == DTYPE_FLOAT16 ? function<DTYPE_FLOAT16>(__VA_ARGS__)                        \
-                                     : function<DTYPE_BFLOAT16>(__VA_ARGS__))
+    ((row)->dtype == SAMPLER_FLOAT32   ? function<SAMPLER_FLOAT32>(__VA_ARGS__)                        \
+     : (row)->dtype == SAMPLER_FLOAT16 ? function<SAMPLER_FLOAT16>(__VA_ARGS__)                        \
+                                     : function<SAMPLER_BFLOAT16>(__VA_ARGS__))
 
 #include "../common/primitives.h"
 
@@ -216,14 +216,14 @@ DEVICE void pose_query(Measure measure, Rank cut, Range range, uint64_t target, 
     block_sync(); // the new one is written before it is read
 }
 
-SHARED int row_workers(const Row *) { return on_chip()->replicas * cluster_blocks() * THREADS; }
+INLINE int row_workers(const Row *) { return on_chip()->replicas * cluster_blocks() * THREADS; }
 
 // A replica gets the same draws whether it finds the row good or bad.
-SHARED int row_worker(const Row *) {
+INLINE int row_worker(const Row *) {
     return (on_chip()->rank * on_chip()->replicas + on_chip()->replica) * THREADS + thread_index();
 }
 
-SHARED void record_bad_row(uint64_t *first_bad_row, uint64_t record) {
+INLINE void record_bad_row(uint64_t *first_bad_row, uint64_t record) {
     atomic_min(first_bad_row, record);
 }
 

@@ -12,7 +12,7 @@ enum { STAGED_ALIGNMENT = 256 };
 
 static LaunchOverride launch_override;
 
-void sampler_gpu_override_launch(LaunchOverride override) { launch_override = override; }
+void gpu_override_launch(LaunchOverride override) { launch_override = override; }
 
 typedef struct {
     OperandId id;
@@ -59,7 +59,7 @@ static void plan_stage(Job *job, Stage *stage) {
 
 // ---- Results stay on the GPU: nothing waits -----------------------------------------------------
 
-static cudaError_t queue_upload(const Stage *stage, GpuQueue queue) {
+static cudaError_t queue_upload(const Stage *stage, sampler_queue queue) {
     PinnedBuffer *buffer = NULL;
     cudaError_t error = take_pinned(queue.device, stage->bytes, &buffer);
     if (error) return error;
@@ -114,7 +114,7 @@ static cudaError_t run_and_fetch(Job *job, const Stage *stage, const Card *card,
 
 // ---- Either way --------------------------------------------------------------------------------
 
-static cudaError_t run_with_host_operands(Job *job, const Card *card, GpuQueue queue,
+static cudaError_t run_with_host_operands(Job *job, const Card *card, sampler_queue queue,
                                           BadRow *first_bad) {
     Stage stage;
     plan_stage(job, &stage);
@@ -146,12 +146,12 @@ static OperandId first_host_operand(const Job *job) {
     return id;
 }
 
-Status sampler_gpu_run(Job *job, GpuQueue queue, GpuOutcome *outcome) {
+sampler_status sampler_gpu_run(Job *job, sampler_queue queue, GpuOutcome *outcome) {
     *outcome = (GpuOutcome){.first_bad = {.cause = CAUSE_NONE}, .refused = OPERAND_COUNT};
     job->first_bad_row = NULL;
     Visit visit;
-    Status status = begin_visit(queue.device, &visit);
-    if (status != STATUS_OK) return status;
+    sampler_status status = begin_visit(queue.device, &visit);
+    if (status != SAMPLER_OK) return status;
     if (job_rows(job) == 0) return end_visit(&visit, cudaSuccess);
 
     // A history that no row reads is not worth copying. Its length still bounds history_length.
@@ -169,6 +169,6 @@ Status sampler_gpu_run(Job *job, GpuQueue queue, GpuOutcome *outcome) {
     status = end_visit(&visit, error);
     if (!capturing) return status;
     outcome->refused = on_host;
-    return gpu_failure(STATUS_REFUSED, "a CUDA graph cannot read or write pageable host memory; "
+    return gpu_failure(SAMPLER_WRONG_VALUE, "a CUDA graph cannot read or write pageable host memory; "
                                        "use device or pinned memory during a capture");
 }

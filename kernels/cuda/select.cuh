@@ -50,7 +50,7 @@ DEVICE uint32_t more_groups(const Measure *measure, uint32_t groups) {
 }
 
 // A search that ends beyond the list would end among tokens too light for the bounds.
-SHARED Bounds row_estimate(Row *row, Measure measure, uint64_t share, Rank within) {
+INLINE Bounds row_estimate(Row *row, Measure measure, uint64_t share, Rank within) {
     const uint64_t total = on_chip()->rough_total;
     if (total == 0 || measure.scale != row->rough_scale || measure.prescale != 1.0F)
         return Bounds{0, 0};
@@ -131,7 +131,7 @@ DEVICE Rank cut_among_ties(Row *row, uint64_t count) {
     return rank_of(fminf(background, row->max), (int)(count + count / 2));
 }
 
-SHARED Rank row_select(Row *row, Measure measure, uint64_t target, Rank within, uint64_t whole) {
+INLINE Rank row_select(Row *row, Measure measure, uint64_t target, Rank within, uint64_t whole) {
     row->peers_may_read = false;
     uint32_t groups = is_listed(within) ? 0 : groups_to_list(&measure, target, whole, row->max);
     do {

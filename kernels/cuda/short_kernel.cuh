@@ -94,7 +94,7 @@ void short_softmax_kernel(KERNEL_PARAMETER Launch launch) {
         for (int i = 0; i < SIZE; i++) max = max_keeping_nan(max, values[v].at[i]);
     }
     max = value_of_key((uint32_t)team_reduce(key_keeping_nan(max), true, team, 0));
-    if (DTYPE == DTYPE_FLOAT32 && is_wider_than_float32(logits.dtype) &&
+    if (DTYPE == SAMPLER_FLOAT32 && is_wider_than_float32(logits.dtype) &&
         is_too_fine(logits, max, temperature, team)) {
         if (member == 0) report_bad_row(job, number, CAUSE_TOO_FINE);
         max = CANONICAL_NAN;

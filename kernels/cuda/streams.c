@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-struct GpuMark {
+struct sampler_mark {
     int device;
     cudaEvent_t event;
 };
@@ -15,10 +15,10 @@ cudaError_t stream_is_capturing(cudaStream_t stream, bool *capturing) {
     return error;
 }
 
-Status sampler_gpu_is_capturing(GpuQueue queue, bool *capturing) {
+sampler_status sampler_gpu_is_capturing(sampler_queue queue, bool *capturing) {
     Visit visit;
-    Status status = begin_visit(queue.device, &visit);
-    if (status != STATUS_OK) return status;
+    sampler_status status = begin_visit(queue.device, &visit);
+    if (status != SAMPLER_OK) return status;
     return end_visit(&visit, stream_is_capturing(queue.stream, capturing));
 }
 
@@ -53,25 +53,25 @@ static cudaError_t order_streams(cudaStream_t later, cudaStream_t earlier) {
 
 static cudaStream_t canonical(void *stream) { return stream ? stream : cudaStreamLegacy; }
 
-Status sampler_gpu_order(GpuQueue later, void *earlier) {
-    if (canonical(later.stream) == canonical(earlier)) return STATUS_OK;
+sampler_status sampler_gpu_order(sampler_queue later, void *earlier) {
+    if (canonical(later.stream) == canonical(earlier)) return SAMPLER_OK;
     Visit visit;
-    Status status = begin_visit(later.device, &visit);
-    if (status != STATUS_OK) return status;
+    sampler_status status = begin_visit(later.device, &visit);
+    if (status != SAMPLER_OK) return status;
     return end_visit(&visit, order_streams(later.stream, earlier));
 }
 
-Status sampler_gpu_wait(GpuQueue queue) {
+sampler_status sampler_gpu_wait(sampler_queue queue) {
     Visit visit;
-    Status status = begin_visit(queue.device, &visit);
-    if (status != STATUS_OK) return status;
+    sampler_status status = begin_visit(queue.device, &visit);
+    if (status != SAMPLER_OK) return status;
     return end_visit(&visit, cudaStreamSynchronize(queue.stream));
 }
 
-Status sampler_gpu_mark(GpuQueue queue, GpuMark **mark) {
+sampler_status sampler_gpu_mark(sampler_queue queue, sampler_mark **mark) {
     Visit visit;
-    Status status = begin_visit(queue.device, &visit);
-    if (status != STATUS_OK) return status;
+    sampler_status status = begin_visit(queue.device, &visit);
+    if (status != SAMPLER_OK) return status;
     *mark = malloc(sizeof **mark);
     if (!*mark) return end_visit(&visit, cudaErrorMemoryAllocation);
     (*mark)->device = queue.device;
@@ -83,10 +83,10 @@ Status sampler_gpu_mark(GpuQueue queue, GpuMark **mark) {
     return end_visit(&visit, error);
 }
 
-bool sampler_gpu_retire_mark(GpuMark *mark) {
+bool sampler_gpu_retire_mark(sampler_mark *mark) {
     bool passed = true;
     Visit visit;
-    if (begin_visit(mark->device, &visit) == STATUS_OK) {
+    if (begin_visit(mark->device, &visit) == SAMPLER_OK) {
         passed = cudaEventQuery(mark->event) != cudaErrorNotReady;
         if (passed) cudaEventDestroy(mark->event);
         end_visit(&visit, cudaSuccess);

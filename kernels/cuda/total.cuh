@@ -104,7 +104,7 @@ DEVICE bool suits_list(const Measure *measure, bool for_draw) {
     return measure->kind != MEASURE_RESIDUAL && !(for_draw && strip(OUT_TOKENS)->length != 1);
 }
 
-SHARED uint64_t row_total(Row *row, Measure measure, Rank cut, bool is_kept_set) {
+INLINE uint64_t row_total(Row *row, Measure measure, Rank cut, bool is_kept_set) {
     const bool for_draw = is_kept_set && strip(OUT_TOKENS)->given;
     row->peers_may_read = false;
     if (suits_list(&measure, for_draw)) {

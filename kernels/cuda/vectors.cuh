@@ -9,7 +9,7 @@
 
 template <int DTYPE>
 struct Vector {
-    static constexpr int SIZE = DTYPE == DTYPE_FLOAT32 ? 4 : 8;
+    static constexpr int SIZE = DTYPE == SAMPLER_FLOAT32 ? 4 : 8;
     float at[SIZE];
 };
 
@@ -89,8 +89,8 @@ DEVICE_CALL float fetch_float(const char *address, int dtype) { return read_floa
 
 template <int DTYPE>
 DEVICE uint4 padding_vector() {
-    constexpr uint32_t WORD = DTYPE == DTYPE_FLOAT32   ? 0xFF800000U
-                              : DTYPE == DTYPE_FLOAT16 ? 0xFC00FC00U
+    constexpr uint32_t WORD = DTYPE == SAMPLER_FLOAT32   ? 0xFF800000U
+                              : DTYPE == SAMPLER_FLOAT16 ? 0xFC00FC00U
                                                        : 0xFF80FF80U;
     return uint4{WORD, WORD, WORD, WORD};
 }
@@ -102,14 +102,14 @@ DEVICE_CALL uint4 fetch_each(const char *address, int64_t step, int dtype, int i
     UNROLL
     for (int i = 0; i < Vector<DTYPE>::SIZE; i++, address += step) {
         if (!is_below(id + i, length))
-            bits[i] = padding_vector<DTYPE>().x >> (DTYPE == DTYPE_FLOAT32 ? 0 : 16);
-        else if (DTYPE != DTYPE_FLOAT32)
+            bits[i] = padding_vector<DTYPE>().x >> (DTYPE == SAMPLER_FLOAT32 ? 0 : 16);
+        else if (DTYPE != SAMPLER_FLOAT32)
             bits[i] = *(const Loose16 *)address;
         else
             bits[i] =
                 dtype == DTYPE ? *(const Loose32 *)address : bits_of(fetch_float(address, dtype));
     }
-    if constexpr (DTYPE == DTYPE_FLOAT32)
+    if constexpr (DTYPE == SAMPLER_FLOAT32)
         return uint4{bits[0], bits[1], bits[2], bits[3]};
     else
         return uint4{bits[0] | bits[1] << 16, bits[2] | bits[3] << 16, bits[4] | bits[5] << 16,
@@ -130,9 +130,9 @@ DEVICE Vector<DTYPE> unpack(uint4 raw) {
     Vector<DTYPE> values;
     UNROLL
     for (int i = 0; i < Vector<DTYPE>::SIZE; i++) {
-        if (DTYPE == DTYPE_FLOAT32)
+        if (DTYPE == SAMPLER_FLOAT32)
             values.at[i] = float_of(words[i % 4]);
-        else if (DTYPE == DTYPE_BFLOAT16)
+        else if (DTYPE == SAMPLER_BFLOAT16)
             values.at[i] = float_of(i % 2 ? words[i / 2] & 0xFFFF0000U : words[i / 2] << 16);
         else
             values.at[i] = hardware_float16_value((uint16_t)(words[i / 2] >> (i % 2 * 16)));
@@ -153,7 +153,7 @@ DEVICE_CALL void store_each(char *data, int64_t step, int dtype, int id, int len
 // on.
 template <int DTYPE>
 DEVICE bool is_aligned(const Strip *dense, int id) {
-    const int size = dense->dtype == DTYPE_FLOAT32 ? 4 : 2;
+    const int size = dense->dtype == SAMPLER_FLOAT32 ? 4 : 2;
     const int alignment = smaller(VECTOR_BYTES, size * Vector<DTYPE>::SIZE);
     return dense->step == size && ((uintptr_t)strip_address(dense, id) & (alignment - 1)) == 0;
 }
@@ -162,7 +162,7 @@ template <int DTYPE>
 DEVICE void store_aligned(char *address, int dtype, Vector<DTYPE> values) {
     constexpr int SIZE = Vector<DTYPE>::SIZE;
     const float *at = values.at;
-    if (dtype == DTYPE_FLOAT32) {
+    if (dtype == SAMPLER_FLOAT32) {
         UNROLL
         for (int i = 0; i < SIZE; i += 4)
             store_16_bytes(
@@ -173,7 +173,7 @@ DEVICE void store_aligned(char *address, int dtype, Vector<DTYPE> values) {
     uint32_t pairs[SIZE / 2];
     UNROLL
     for (int i = 0; i < SIZE; i += 2)
-        pairs[i / 2] = dtype == DTYPE_FLOAT16 ? hardware_float16_pair(at[i], at[i + 1])
+        pairs[i / 2] = dtype == SAMPLER_FLOAT16 ? hardware_float16_pair(at[i], at[i + 1])
                                               : hardware_bfloat16_pair(at[i], at[i + 1]);
     if constexpr (SIZE == 4)
         store_8_bytes(address, uint2{pairs[0], pairs[1]});

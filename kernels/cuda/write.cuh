@@ -107,7 +107,7 @@ DEVICE void scatter_list(const Output *output, Rank cut) {
     }
 }
 
-SHARED void row_write(Row *row, const Output *output, Rank cut) {
+INLINE void row_write(Row *row, const Output *output, Rank cut) {
     // The list does not tell 0.0 from -0.0.
     const bool may_copy_zero =
         output->kind == OUTPUT_LOGITS && rank_value(cut) <= 0.0F && row->max >= 0.0F;
@@ -134,7 +134,7 @@ DEVICE void write_top_range(const Output *output, Range range, int first_place, 
 }
 
 // A token for each thread at a time, as the work of placing grows with the square of their number.
-SHARED void row_write_top(Row *row, const Output *output, int count) {
+INLINE void row_write_top(Row *row, const Output *output, int count) {
     // A place stays empty where the row changes meanwhile.
     for (int place = thread_index(); place < count && on_chip()->rank == 0; place += THREADS)
         write_top_padding(&on_chip()->task, place, -INFINITY);

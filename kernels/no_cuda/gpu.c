@@ -12,26 +12,26 @@ const char *sampler_gpu_error(void) {
 
 const char *sampler_gpu_architectures(void) { return ""; }
 
-Status sampler_gpu_count(int *count) {
+sampler_status sampler_gpu_count(int *count) {
     *count = 0;
-    return STATUS_CUDA_ERROR;
+    return SAMPLER_CUDA_ERROR;
 }
 
-Status sampler_gpu_describe(int device, GpuInfo *info) { return STATUS_CUDA_ERROR; }
-Status sampler_gpu_current_device(int *device) { return STATUS_CUDA_ERROR; }
-Status sampler_gpu_run(Job *job, GpuQueue queue, GpuOutcome *outcome) { return STATUS_CUDA_ERROR; }
-void sampler_gpu_override_launch(LaunchOverride override) {}
-Status sampler_gpu_locate(int device, const void *pointer, GpuMemory *memory) {
-    return STATUS_CUDA_ERROR;
+sampler_status sampler_gpu_describe(int device, sampler_gpu_info *info) { return SAMPLER_CUDA_ERROR; }
+sampler_status sampler_gpu_current_device(int *device) { return SAMPLER_CUDA_ERROR; }
+sampler_status sampler_gpu_run(Job *job, sampler_queue queue, GpuOutcome *outcome) { return SAMPLER_CUDA_ERROR; }
+void gpu_override_launch(LaunchOverride override) {}
+sampler_status sampler_gpu_locate(int device, const void *pointer, GpuMemory *memory) {
+    return SAMPLER_CUDA_ERROR;
 }
-Status sampler_gpu_allocate(GpuQueue queue, size_t bytes, void **pointer) {
-    return STATUS_CUDA_ERROR;
+sampler_status sampler_gpu_allocate(sampler_queue queue, size_t bytes, void **pointer) {
+    return SAMPLER_CUDA_ERROR;
 }
-void sampler_gpu_free(GpuQueue queue, void *pointer) {}
-Status sampler_gpu_is_capturing(GpuQueue queue, bool *capturing) { return STATUS_CUDA_ERROR; }
-Status sampler_gpu_order(GpuQueue later, void *earlier) { return STATUS_CUDA_ERROR; }
-Status sampler_gpu_wait(GpuQueue queue) { return STATUS_CUDA_ERROR; }
-Status sampler_gpu_mark(GpuQueue queue, GpuMark **mark) { return STATUS_CUDA_ERROR; }
-bool sampler_gpu_retire_mark(GpuMark *mark) { return true; }
+void sampler_gpu_free(sampler_queue queue, void *pointer) {}
+sampler_status sampler_gpu_is_capturing(sampler_queue queue, bool *capturing) { return SAMPLER_CUDA_ERROR; }
+sampler_status sampler_gpu_order(sampler_queue later, void *earlier) { return SAMPLER_CUDA_ERROR; }
+sampler_status sampler_gpu_wait(sampler_queue queue) { return SAMPLER_CUDA_ERROR; }
+sampler_status sampler_gpu_mark(sampler_queue queue, sampler_mark **mark) { return SAMPLER_CUDA_ERROR; }
+bool sampler_gpu_retire_mark(sampler_mark *mark) { return true; }
 
 // NOLINTEND(misc-unused-parameters, readability-non-const-parameter)

@@ -1,6 +1,6 @@
 // Runs a fixed list of jobs on the CPU back end, without Python, and prints a digest of each one's
 // results. Usage: digest ISA THREADS CALLERS. Every caller runs the whole list, all at once.
-#include "../../kernels/sampler.h"
+#include "../../kernels/common/job.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -27,13 +27,13 @@ static uint32_t random_below(Case *test, uint32_t limit) {
 #define PICK(test, ...)                                                                            \
     ((double[]){__VA_ARGS__})[random_below(test, sizeof((double[]){__VA_ARGS__}) / sizeof(double))]
 
-static size_t element_size(Dtype dtype) {
-    if (dtype == DTYPE_INT64) return 8;
-    return dtype == DTYPE_FLOAT16 || dtype == DTYPE_BFLOAT16 ? 2 : 4;
+static size_t element_size(sampler_dtype dtype) {
+    if (dtype == SAMPLER_INT64) return 8;
+    return dtype == SAMPLER_FLOAT16 || dtype == SAMPLER_BFLOAT16 ? 2 : 4;
 }
 
 // A zeroed vector for each row, or with `per_request` for each of the job's first axis.
-static void *add_array(Case *test, OperandId id, Dtype dtype, int length, bool per_request) {
+static void *add_array(Case *test, OperandId id, sampler_dtype dtype, int length, bool per_request) {
     const int64_t step = (int64_t)element_size(dtype);
     const int64_t positions = test->job.axes == 2 && !per_request ? test->job.shape[1] : 1;
     test->bytes[id] = (size_t)(test->job.shape[0] * positions * length * step);
@@ -64,7 +64,7 @@ static float random_logit(Case *test, uint32_t levels, float spread) {
 }
 
 static void add_logits(Case *test) {
-    const Dtype dtype = (Dtype)random_below(test, 3);
+    const sampler_dtype dtype = (sampler_dtype)random_below(test, 3);
     const uint32_t levels = (uint32_t)PICK(test, 4, 256, 1 << 22); // few levels make ties
     const float spread = (float)PICK(test, 0x1p-130, 2, 16, 256);
     void *data = add_array(test, ARG_LOGITS, dtype, test->length, false);
@@ -75,9 +75,9 @@ static void add_logits(Case *test) {
         if (!test->job.from_logits) logit = isinf(logit) ? 0 : fabsf(logit);
         uint32_t bits = 0;
         memcpy(&bits, &logit, sizeof bits);
-        if (dtype == DTYPE_FLOAT32)
+        if (dtype == SAMPLER_FLOAT32)
             ((float *)data)[i] = logit;
-        else if (dtype == DTYPE_BFLOAT16)
+        else if (dtype == SAMPLER_BFLOAT16)
             ((uint16_t *)data)[i] = (uint16_t)(bits >> 16);
         else // any float16 from a subnormal to 16, with the logit's sign
             ((uint16_t *)data)[i] = (uint16_t)((bits >> 16 & 0x8000) | random_below(test, 0x4C00));
@@ -85,13 +85,13 @@ static void add_logits(Case *test) {
 }
 
 static void add_ids(Case *test, OperandId id, int length) {
-    int32_t *ids = add_array(test, id, DTYPE_INT32, length, true);
+    int32_t *ids = add_array(test, id, SAMPLER_INT32, length, true);
     for (int64_t i = 0; i < test->job.shape[0] * length; i++)
         ids[i] = (int32_t)random_below(test, (uint32_t)test->length);
 }
 
 static void add_floats(Case *test, OperandId id, int length, float scale) {
-    float *values = add_array(test, id, DTYPE_FLOAT32, length, id == ARG_BIAS);
+    float *values = add_array(test, id, SAMPLER_FLOAT32, length, id == ARG_BIAS);
     for (size_t i = 0; i < test->bytes[id] / sizeof *values; i++)
         values[i] = (float)random_below(test, 1024) * scale;
 }
@@ -116,7 +116,7 @@ static void add_edits(Case *test) {
         set_real(test, ARG_FREQUENCY_PENALTY, 0.2);
     }
     if (random_below(test, 2)) {
-        uint8_t *mask = add_array(test, ARG_ALLOWED, DTYPE_INT32, (test->length + 31) / 32, false);
+        uint8_t *mask = add_array(test, ARG_ALLOWED, SAMPLER_INT32, (test->length + 31) / 32, false);
         for (size_t i = 0; i < test->bytes[ARG_ALLOWED]; i++)
             mask[i] = (uint8_t)random_below(test, 256);
     }
@@ -126,20 +126,20 @@ static void add_results(Case *test) {
     const Function function = (Function)test->job.function;
     if (function == FUNCTION_LOGPROBS) {
         add_ids(test, ARG_TOKEN, 1);
-        add_array(test, OUT_LOGPROB, DTYPE_FLOAT32, 1, false);
-        add_array(test, OUT_RANK, DTYPE_INT64, 1, false);
-        add_array(test, OUT_COUNT, DTYPE_INT64, 1, false);
-        add_array(test, OUT_TOP_IDS, DTYPE_INT64, TOP_N, false);
-        add_array(test, OUT_TOP_LOGPROBS, DTYPE_FLOAT32, TOP_N, false);
+        add_array(test, OUT_LOGPROB, SAMPLER_FLOAT32, 1, false);
+        add_array(test, OUT_RANK, SAMPLER_INT64, 1, false);
+        add_array(test, OUT_COUNT, SAMPLER_INT64, 1, false);
+        add_array(test, OUT_TOP_IDS, SAMPLER_INT64, TOP_N, false);
+        add_array(test, OUT_TOP_LOGPROBS, SAMPLER_FLOAT32, TOP_N, false);
     } else if (function == FUNCTION_VERIFY_DRAFT) {
         add_ids(test, ARG_DRAFT_TOKENS, DRAFT);
         if (random_below(test, 2)) add_floats(test, ARG_DRAFT_PROBS, test->length, 0x1p-24F);
-        add_array(test, OUT_TOKENS, DTYPE_INT64, 1, false);
-        add_array(test, OUT_COUNT, DTYPE_INT64, 1, true);
+        add_array(test, OUT_TOKENS, SAMPLER_INT64, 1, false);
+        add_array(test, OUT_COUNT, SAMPLER_INT64, 1, true);
     } else {
-        if (function == FUNCTION_SAMPLE) add_array(test, OUT_TOKENS, DTYPE_INT64, DRAWS, false);
+        if (function == FUNCTION_SAMPLE) add_array(test, OUT_TOKENS, SAMPLER_INT64, DRAWS, false);
         if (function != FUNCTION_SAMPLE || random_below(test, 2))
-            add_array(test, OUT_DENSE, (Dtype)random_below(test, 3), test->length, false);
+            add_array(test, OUT_DENSE, (sampler_dtype)random_below(test, 3), test->length, false);
     }
 }
 
@@ -175,7 +175,7 @@ static uint64_t run_case(int number) {
     RangeError error;
     BadRow bad;
     if (!sampler_check_ranges(&test.job, &error) ||
-        sampler_cpu_run(&test.job, 0, test.job.shape[0], &bad) != STATUS_OK)
+        sampler_cpu_run(&test.job, 0, test.job.shape[0], &bad) != SAMPLER_OK)
         abort();
     uint64_t digest = (uint64_t)bad.row << 8 | bad.cause;
     for (int id = 0; id < OPERAND_COUNT; id++) {

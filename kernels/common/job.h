@@ -1,11 +1,9 @@
 // The computing library's whole interface: describe a call as a Job, check it, and run it on the
 // CPU or on a GPU.
-#ifndef SAMPLER_H
-#define SAMPLER_H
+#ifndef SAMPLER_COMMON_JOB_H
+#define SAMPLER_COMMON_JOB_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "../include/sampler.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -17,22 +15,6 @@ enum {
     JOB_INLINE_BYTES = 1536,
     IGNORED_LABEL = -100, // as ARG_TOKEN; PyTorch's losses skip it
 };
-
-typedef enum {
-    DTYPE_FLOAT32,
-    DTYPE_FLOAT16,
-    DTYPE_BFLOAT16,
-    DTYPE_FLOAT64,
-    DTYPE_INT8,
-    DTYPE_INT16,
-    DTYPE_INT32,
-    DTYPE_INT64,
-    DTYPE_UINT8,
-    DTYPE_UINT16,
-    DTYPE_UINT32,
-    DTYPE_UINT64,
-    DTYPE_BOOL, // one byte, true unless 0; only for ARG_ALLOWED
-} Dtype;
 
 typedef enum {
     PLACE_NONE,   // not given: a number has its default in `scalar`
@@ -55,7 +37,7 @@ typedef struct {
     int64_t stride[JOB_AXES]; // along the job's axes
     int64_t step;             // along the vector
     int32_t length;           // of the vector; 1 for a number
-    uint8_t dtype;            // a Dtype
+    uint8_t dtype;            // a sampler_dtype
     uint8_t place;            // a Place
     bool by_slot;             // axis 0 is indexed with ARG_SLOTS, and has Job.slot_count entries
 } Operand;
@@ -167,13 +149,6 @@ typedef struct {
 // Checks every setting and id that is a scalar or in PLACE_HOST, and that some row will use.
 bool sampler_check_ranges(const Job *job, RangeError *error);
 
-typedef enum {
-    STATUS_OK,
-    STATUS_NO_MEMORY,
-    STATUS_REFUSED, // the arguments cannot work here, as in a graph capture: a ValueError
-    STATUS_CUDA_ERROR,
-} Status;
-
 // ---- CPU ---------------------------------------------------------------------------------------
 
 // Call once before any job. `name` forces an instruction set; NULL takes the best. Returns false
@@ -187,7 +162,7 @@ void sampler_cpu_set_threads(int count);
 int sampler_cpu_threads(void);
 
 // Runs rows [begin, end), or for verify_draft those requests. Safe from many threads at once.
-Status sampler_cpu_run(const Job *job, int64_t begin, int64_t end, BadRow *first_bad);
+sampler_status sampler_cpu_run(const Job *job, int64_t begin, int64_t end, BadRow *first_bad);
 
 #ifdef __cplusplus
 }
