@@ -19,7 +19,7 @@ import numpy
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-C_SOURCES = ["csrc/*.c", "kernels/*.c", "kernels/cpu/*.c"]
+C_SOURCES = ["csrc/*.c", "kernels/*.c", "kernels/api/*.c", "kernels/cpu/*.c"]
 CPU_ONLY_SOURCES = ["kernels/no_cuda/*.c"]
 CUDA_HOST_SOURCES = ["kernels/cuda/*.c"]
 CUDA_SOURCES = ["kernels/cuda/*.cu"]
@@ -29,7 +29,7 @@ SANITIZE_FLAGS = [f"-fsanitize={SANITIZERS}", "-fno-sanitize-recover=all"] if SA
 # Every back end gives the same bits only if no compiler fuses a multiply with an add.
 C_FLAGS = ["-O3", "-g1", "-std=gnu11", "-ffp-contract=off", "-fno-math-errno", "-fno-wrapv"]
 # Our code is already in vectors, and packing its scalar stores into more only slows it.
-C_FLAGS += ["-fno-tree-slp-vectorize"]
+C_FLAGS += ["-fno-tree-slp-vectorize", '-DSAMPLER_VERSION="0.2.0.dev0"']
 C_FLAGS += ["-pthread", "-fvisibility=hidden", "-Wall", "-Wextra", *SANITIZE_FLAGS]
 NVCC_FLAGS = ["-O3", "-std=c++17", "-fmad=false", "-Xcompiler=-fPIC,-fvisibility=hidden"]
 

@@ -1,5 +1,8 @@
-// Reads the logits, the per-row arguments and the caller's `out` arrays.
-#include "call.h"
+#include "arguments.h"
+
+#include "dlpack_input.h"
+#include "input.h"
+#include "streams.h"
 
 #include "../kernels/cpu/float_mode.h"
 
@@ -12,22 +15,23 @@ static bool is_scalar(PyObject *object) {
            PyArray_IsScalar(object, Floating);
 }
 
-static bool read_real(const Parameter *parameter, PyObject *object, double *real) {
+static bool read_real(const Call *call, const char *name, PyObject *object) {
     // Under flush-to-zero, widening NumPy's float32 would turn a tiny temperature into 0.
     const uint64_t mode = enter_default_float_mode();
-    *real = PyFloat_AsDouble(object);
+    const double real = PyFloat_AsDouble(object);
     leave_default_float_mode(mode);
-    return *real != -1.0 || !PyErr_Occurred() ||
-           blame_argument(parameter->name, "must be a finite real number");
+    if (real == -1.0 && PyErr_Occurred()) return blame_argument(name, "must be a finite real number");
+    return succeeded(sampler_set_real(call->core, name, real));
 }
 
-static bool read_integer(const Parameter *parameter, PyObject *object, int64_t *integer) {
-    if (!PyIndex_Check(object)) return wrong_type(parameter->name, parameter->dtypes->rule, object);
+static bool to_integer(const Keyword *keyword, PyObject *object, int64_t *integer) {
+    const sampler_parameter *parameter = keyword->parameter;
+    if (!PyIndex_Check(object)) return wrong_type(parameter->name, parameter->rule, object);
     int overflow = 0;
     *integer = PyLong_AsLongLongAndOverflow(object, &overflow);
     if (!overflow) return *integer != -1 || !PyErr_Occurred();
-    if (parameter->id == ARG_TOP_K) return true; // -1 is off, as any such k would be
-    if (overflow > 0 && parameter->dtypes->form == WORDS) {
+    if (keyword->role == ROLE_TOP_K) return true; // -1 is off, as any such k would be
+    if (overflow > 0 && (parameter->traits & SAMPLER_WRAPS)) {
         PyObject *number = PyNumber_Index(object);
         if (!number) return false;
         *integer = (int64_t)PyLong_AsUnsignedLongLong(number);
@@ -38,118 +42,173 @@ static bool read_integer(const Parameter *parameter, PyObject *object, int64_t *
     return value_error("%s must fit in 64 bits, got %S", parameter->name, object);
 }
 
-static bool read_scalar(const Parameter *parameter, PyObject *object, Operand *operand) {
-    operand->place = PLACE_SCALAR;
-    operand->length = 1;
-    return parameter->id < FIRST_INTEGER_ARG
-               ? read_real(parameter, object, &operand->scalar.real)
-               : read_integer(parameter, object, &operand->scalar.integer);
+bool read_count(const char *name, PyObject *object, int64_t most, int64_t *count) {
+    if (PyBool_Check(object) || !PyIndex_Check(object)) return wrong_type(name, "be an integer", object);
+    int overflow = 0;
+    *count = PyLong_AsLongLongAndOverflow(object, &overflow);
+    if (*count == -1 && PyErr_Occurred()) return blame_argument(name, "must be an integer");
+    return (!overflow && *count <= most && *count >= -most) || value_error("%s must be far nearer to 0, got %S", name, object);
+}
+
+static bool read_option(const Call *call, const sampler_parameter *parameter, PyObject *object) {
+    int64_t value = 0;
+    if (parameter->kind == SAMPLER_TEXT) {
+        Py_ssize_t size = 0;
+        if (!PyUnicode_Check(object)) return wrong_type(parameter->name, parameter->rule, object);
+        const char *text = PyUnicode_AsUTF8AndSize(object, &size);
+        if (text && strlen(text) == (size_t)size) return succeeded(sampler_set_text(call->core, parameter->name, text));
+        PyErr_Clear();
+        return value_error("%s must %s, got %R", parameter->name, parameter->rule, object);
+    }
+    if (parameter->kind == SAMPLER_COUNT) {
+        if (!read_count(parameter->name, object, INT64_MAX, &value)) return false;
+    } else if (PyBool_Check(object) || PyArray_IsScalar(object, Bool)) {
+        value = PyObject_IsTrue(object);
+    } else {
+        return wrong_type(parameter->name, parameter->rule, object);
+    }
+    return succeeded(sampler_set_integer(call->core, parameter->name, value));
 }
 
 // ---- Arrays ------------------------------------------------------------------------------------
 
-static bool check_writable(const Array *array, PyObject *object) {
-    if (array->is_copy)
-        return wrong_type(array->name, "be an array that is written in place", object);
-    return !array->read_only ||
-           value_error("%s must be writable, got a read-only array", array->name);
+// `is_argument` says that the caller passed this very object, which therefore outlives the call.
+static bool read_array_argument(Call *call, const sampler_parameter *parameter, PyObject *object, bool is_argument) {
+    Binding *binding = add_binding(call, parameter, parameter->name);
+    Array *array = &binding->array;
+    // A capsule can be read only once.
+    const bool is_logits_again = call->count > 1 && PyCapsule_CheckExact(object) && object == call->bindings[0].argument;
+    if (is_logits_again) {
+        *array = *logits_of(call);
+        array->name = parameter->name;
+        array->loan = (Loan){0};
+    }
+    array->is_out = parameter->kind == SAMPLER_RESULT;
+    if (is_argument) binding->argument = object;
+    return (is_logits_again ? check_writable(array, object) : read_array(array, object, parameter, call->queue.stream)) && bind_array(call, binding);
 }
 
-// A capsule can be read only once.
-static bool share_logits_capsule(Call *call, Array *array, const DtypeSet *accepted) {
-    const char *name = array->name;
-    *array = call->arrays[ARG_LOGITS];
-    array->name = name;
-    array->loan = (Loan){0};
-    return (accepted->members >> array->dtype & 1) ||
-           type_error("%s must %s, got dtype %s", name, accepted->rule, dtypes[array->dtype].name);
-}
-
-static bool read_array_argument(Call *call, int id, const char *name, PyObject *object) {
-    const DtypeSet *accepted = call->parameters[id]->dtypes;
-    Array *array = add_array(call, id, name);
-    array->is_out = id >= FIRST_OUT;
-    const bool read = PyCapsule_CheckExact(object) && object == call->arguments[ARG_LOGITS]
-                          ? share_logits_capsule(call, array, accepted)
-                          : read_array(array, object, accepted, call->queue.stream);
-    return read && (id < FIRST_OUT || check_writable(array, object)) && check_device(call, id) &&
-           fit_shape(call, id);
-}
-
-bool read_logits(Call *call) {
-    const Parameter *parameter = call->parameters[ARG_LOGITS];
-    return read_array(add_array(call, ARG_LOGITS, parameter->name), call->arguments[ARG_LOGITS],
-                      parameter->dtypes, call->queue.stream) &&
-           find_rows(call);
+static bool read_numbers(Call *call, const Keyword *keyword, PyObject *object, bool is_argument) {
+    const sampler_parameter *parameter = keyword->parameter;
+    if (parameter->kind > SAMPLER_INTEGER || !(parameter->traits & SAMPLER_FOR_ALL_ROWS) || !is_scalar(object))
+        return read_array_argument(call, parameter, object, is_argument);
+    if (parameter->kind == SAMPLER_REAL) return read_real(call, parameter->name, object);
+    int64_t integer = 0;
+    return to_integer(keyword, object, &integer) && succeeded(sampler_set_integer(call->core, parameter->name, integer));
 }
 
 // ---- Arguments with forms of their own ---------------------------------------------------------
 
-static bool read_numbers(Call *call, int id, PyObject *object) {
-    const Parameter *parameter = call->parameters[id];
-    if (id < FIRST_VECTOR_ARG && (parameter->traits & SHARED) && is_scalar(object))
-        return read_scalar(parameter, object, &call->job.operands[id]);
-    return read_array_argument(call, id, parameter->name, object);
-}
-
-static bool read_seed(Call *call, PyObject *object) {
+static bool read_seed(Call *call, const Keyword *keyword, PyObject *object) {
     Library library = {0};
-    if (!PyArray_CheckExact(object) && !is_scalar(object) && !find_library(object, &library))
-        return false;
-    call->next_seed = library.next_seed;
-    if (call->next_seed) return true;
-    PyObject *seeds = library.as_seeds
-                          ? PyObject_CallFunctionObjArgs(library.as_seeds, object, NULL)
-                          : Py_NewRef(object);
+    if (!PyArray_CheckExact(object) && !is_scalar(object) && !find_library(object, &library)) return false;
+    if (library.next_seed) {
+        call->generator = object;
+        call->next_seed = library.next_seed;
+        return true;
+    }
+    if (!library.as_seeds) return read_numbers(call, keyword, object, true);
+    PyObject *seeds = PyObject_CallFunctionObjArgs(library.as_seeds, object, NULL);
     if (!seeds) return blame_argument("seed", "cannot be read");
-    const bool read = read_numbers(call, ARG_SEED, seeds);
+    const bool read = read_numbers(call, keyword, seeds, false);
     Py_DECREF(seeds);
-    call->job.seed_per_row = has_array(call, ARG_SEED) && call->arrays[ARG_SEED].shape.rank > 0;
     return read;
 }
 
-static bool read_bias_dicts(Call *call, PyObject *values, PyObject *ids) {
-    if (is_given(call, ARG_BIAS_IDS))
-        return value_error(
-            "bias_ids must be None when bias is given as dicts, whose keys are the ids");
-    call->given |= ID_BIT(ARG_BIAS_IDS);
-    call->arguments[ARG_BIAS_IDS] = call->arguments[ARG_BIAS];
-    call->parameters[ARG_BIAS_IDS] = find_parameter(call->entry, ARG_BIAS_IDS);
-    return read_array_argument(call, ARG_BIAS, "bias", values) &&
-           read_array_argument(call, ARG_BIAS_IDS, "bias's keys", ids);
+bool take_generators_seed(const Call *call) {
+    PyObject *number = PyObject_CallFunctionObjArgs(call->next_seed, call->generator, NULL);
+    if (!number) return blame_argument("seed", "is a generator that gave no number");
+    const uint64_t seed = PyLong_AsUnsignedLongLongMask(number);
+    Py_DECREF(number);
+    return !PyErr_Occurred() && succeeded(sampler_set_integer(call->core, "seed", (int64_t)seed));
 }
 
-static bool read_bias(Call *call, PyObject *object) {
+static bool read_bias(Call *call, const Keyword *keyword, PyObject *object) {
     Library library = {0};
     if (!PyArray_Check(object) && !find_library(object, &library)) return false;
-    if (PyArray_Check(object) || speaks_dlpack(object, &library))
-        return read_numbers(call, ARG_BIAS, object);
+    if (PyArray_Check(object) || speaks_dlpack(object, &library)) return read_numbers(call, keyword, object, true);
     PyObject *pair = PyObject_CallFunctionObjArgs(helpers.split_bias, object, NULL);
     if (!pair) return blame_argument("bias", "cannot be read");
-    const bool read =
-        pair == Py_None ? read_numbers(call, ARG_BIAS, object)
-                        : read_bias_dicts(call, PyTuple_GetItem(pair, 0), PyTuple_GetItem(pair, 1));
+    call->bias_has_keys = pair != Py_None;
+    const bool read = pair == Py_None ? read_numbers(call, keyword, object, true)
+        : read_numbers(call, keyword, PyTuple_GetItem(pair, 0), false) &&
+          read_numbers(call, keyword_named(call->signature, "bias_ids"), PyTuple_GetItem(pair, 1), false);
     Py_DECREF(pair);
     return read;
 }
 
-// ---- All of them -------------------------------------------------------------------------------
-
-static bool read_operand(Call *call, int id) {
-    PyObject *object = call->arguments[id];
-    if (id == ARG_SEED) return read_seed(call, object);
-    if (id == ARG_BIAS) return read_bias(call, object);
-    return read_numbers(call, id, object);
+static bool read_device(const Call *call, PyObject *object) {
+    PyObject *index = PyObject_CallFunctionObjArgs(helpers.device_index, object, NULL);
+    if (!index) return false;
+    const int device = (int)PyLong_AsLong(index);
+    Py_DECREF(index);
+    return succeeded(sampler_set_device(call->core, device));
 }
 
-bool read_operands(Call *call) {
-    if (is_given(call, ARG_BIAS_IDS) && !is_given(call, ARG_BIAS))
-        return value_error("bias_ids needs bias, the values for those ids");
-    call->job.slot_count = INT64_MAX;
-    // `indices` sets the number of rows, which every other shape is held to.
-    if (is_given(call, ARG_INDICES) && !read_operand(call, ARG_INDICES)) return false;
-    const Ids done = ID_BIT(ARG_LOGITS) | ID_BIT(ARG_INDICES);
-    for (Ids left = call->given & (ID_BIT(OPERAND_COUNT) - 1) & ~done; left;)
-        if (!read_operand(call, pop_id(&left))) return false;
+static bool read_stream(Call *call, PyObject *object) {
+    PyObject *handle = PyLong_Check(object) ? Py_NewRef(object) : PyObject_CallFunctionObjArgs(helpers.stream_handle, object, NULL);
+    int64_t value = 0;
+    call->has_stream = handle && read_count("stream", handle, INT64_MAX, &value) &&
+                       (value >= 0 || value_error("stream must be at least 0, got %S", handle));
+    if (call->has_stream) call->queue.stream = PyLong_AsVoidPtr(handle);
+    Py_XDECREF(handle);
+    return call->has_stream;
+}
+
+// ---- All of them -------------------------------------------------------------------------------
+
+// Producers of GPU arrays are told the stream, and that may depend on the logits and the device.
+typedef enum { STAGE_STREAM, STAGE_LOGITS, STAGE_DEVICE, STAGE_REST } Stage;
+
+static Stage stage_of(const Call *call, const Keyword *keyword) {
+    if (keyword == call->signature->keywords) return STAGE_LOGITS;
+    if (keyword->role == ROLE_STREAM) return STAGE_STREAM;
+    return keyword->role == ROLE_DEVICE ? STAGE_DEVICE : STAGE_REST;
+}
+
+static bool read_argument(Call *call, const Keyword *keyword, PyObject *object) {
+    switch (keyword->role) {
+    case ROLE_SEED: return read_seed(call, keyword, object);
+    case ROLE_BIAS: return read_bias(call, keyword, object);
+    case ROLE_DEVICE: return read_device(call, object);
+    case ROLE_STREAM: return read_stream(call, object);
+    default: break;
+    }
+    if (keyword->parameter->kind > SAMPLER_RESULT) return read_option(call, keyword->parameter, object);
+    return read_numbers(call, keyword, object, true);
+}
+
+// `keywords` has room for each of the signature's, and a call names none twice.
+static bool match_keywords(const Signature *signature, Py_ssize_t count, PyObject *names, const Keyword **keywords, Py_ssize_t *total) {
+    if (count > signature->positional)
+        return type_error("%s() takes at most %d positional argument%s, got %zd; pass the settings by name", signature->function, signature->positional, signature->positional == 1 ? "" : "s", count);
+    for (*total = 0; *total < count; ++*total) keywords[*total] = &signature->keywords[*total];
+    for (Py_ssize_t i = 0, named = names ? PyTuple_Size(names) : 0; i < named; i++) {
+        const Keyword *keyword = find_keyword(signature, PyTuple_GetItem(names, i));
+        if (!keyword) return false;
+        if (keyword < signature->keywords + count || *total == signature->count)
+            return type_error("%s() got multiple values for argument '%U'", signature->function, keyword->name);
+        keywords[(*total)++] = keyword;
+    }
     return true;
+}
+
+static bool check_one_bias_ids(const Call *call) {
+    int count = 0;
+    for (int i = 0; i < call->count; i++) count += strcmp(call->bindings[i].parameter->name, "bias_ids") == 0;
+    return count < 2 || value_error("bias_ids must be None when bias is given as dicts, whose keys are the ids");
+}
+
+bool read_arguments(Call *call, PyObject *const *args, Py_ssize_t count, PyObject *names) {
+    const Keyword *keywords[call->signature->count];
+    Py_ssize_t total = 0;
+    if (!match_keywords(call->signature, count, names, keywords, &total)) return false;
+    for (Stage stage = STAGE_STREAM; stage <= STAGE_REST; stage++) {
+        if (stage == STAGE_DEVICE && call->count == 0) return succeeded(sampler_prepare(call->core)); // which names the missing logits
+        if (stage == STAGE_REST && !choose_stream(call)) return false;
+        for (Py_ssize_t i = 0; i < total; i++)
+            if (stage_of(call, keywords[i]) == stage && args[i] != Py_None && !read_argument(call, keywords[i], args[i]))
+                return false;
+    }
+    return !call->bias_has_keys || check_one_bias_ids(call);
 }

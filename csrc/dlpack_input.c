@@ -1,5 +1,4 @@
-// Borrows DLPack tensors: through a type's C exchange table, from __dlpack__, or from a capsule.
-#include "array.h"
+#include "dlpack_input.h"
 
 #include <errno.h>
 #include <sys/mman.h>
@@ -77,7 +76,7 @@ bool speaks_dlpack(PyObject *object, const Library *library) {
 
 // ---- Tensors -----------------------------------------------------------------------------------
 
-static bool wrong_dtype(const Array *array, DLDataType type, const DtypeSet *accepted) {
+static bool wrong_dtype(const Array *array, DLDataType type, const sampler_parameter *accepted) {
     static const char *const kinds[] = {"int", "uint", "float", NULL, "bfloat", "complex", "bool"};
     if (type.lanes == 1 && type.code < COUNT_OF(kinds) && kinds[type.code])
         return type_error("%s must %s, got dtype %s%d", array->name, accepted->rule,
@@ -96,7 +95,7 @@ static int64_t signed_stride(int64_t stride, int64_t element) {
 static bool copy_layout(Array *array, const DLTensor *tensor) {
     const int64_t element = dtypes[array->dtype].bytes;
     int64_t bytes = element;
-    array->shape.rank = tensor->ndim;
+    array->shape.ndim = tensor->ndim;
     for (int axis = 0; axis < tensor->ndim; axis++) {
         const int64_t length = array->shape.length[axis] = tensor->shape[axis];
         if (length < 0 || __builtin_mul_overflow(bytes, length ? length : 1, &bytes)) return false;
@@ -120,17 +119,20 @@ static bool lies_in_no_memory(const Array *array) {
     const uint64_t beyond_any_offset = 1ULL << 40;
     if ((uintptr_t)array->data >= beyond_any_offset || array->library.readable) return false;
     if (array_on_gpu(array)) {
-        GpuMemory memory;
-        return sampler_gpu_locate(array->device.device_id, array->data, &memory) == SAMPLER_OK &&
-               memory.kind == MEMORY_PAGEABLE;
+        sampler_memory memory = SAMPLER_DEVICE;
+        void *address = NULL;
+        return sampler_gpu_locate(array->device.device_id, array->data, &memory, &address) == SAMPLER_OK && memory == SAMPLER_PAGEABLE;
     }
-    const Span span = span_of(array);
-    const uintptr_t page = span.first & -(uintptr_t)getpagesize();
+    uintptr_t first = (uintptr_t)array->data;
+    uintptr_t last = first;
+    for (int axis = 0; axis < array->shape.ndim; axis++)
+        *(array->stride[axis] < 0 ? &first : &last) += (uintptr_t)array->stride[axis] * (uintptr_t)(array->shape.length[axis] - 1);
+    const uintptr_t page = first & -(uintptr_t)getpagesize();
     // NOLINTNEXTLINE(performance-no-int-to-ptr): it is never read
-    return msync((void *)page, span.end - page, MS_ASYNC) != 0 && errno == ENOMEM;
+    return msync((void *)page, last + 1 - page, MS_ASYNC) != 0 && errno == ENOMEM;
 }
 
-static bool describe(Array *array, const DLTensor *tensor, const DtypeSet *accepted) {
+static bool describe(Array *array, const DLTensor *tensor, const sampler_parameter *accepted) {
     const char *name = array->name;
     const DLDeviceType device_type = tensor->device.device_type;
     array->device = tensor->device;
@@ -138,8 +140,8 @@ static bool describe(Array *array, const DLTensor *tensor, const DtypeSet *accep
         return value_error("%s must be on the CPU or a CUDA GPU, got DLPack device type %d", name,
                            (int)device_type);
     const bool is_accepted = find_dtype(tensor->dtype, accepted, &array->dtype);
-    if (tensor->ndim < 0 || tensor->ndim > MAX_RANK)
-        return value_error("%s must have 0 to %d axes, got %d", name, MAX_RANK, tensor->ndim);
+    if (tensor->ndim < 0 || tensor->ndim > SAMPLER_MAX_NDIM)
+        return value_error("%s must have 0 to %d axes, got %d", name, SAMPLER_MAX_NDIM, tensor->ndim);
     if ((tensor->ndim > 0 && !tensor->shape) || !copy_layout(array, tensor))
         return value_error("%s is a DLPack tensor with an impossible shape or strides", name);
     if (!is_accepted && !take_as_no_ids(array, accepted))
@@ -154,12 +156,10 @@ static bool describe(Array *array, const DLTensor *tensor, const DtypeSet *accep
     if (lies_in_no_memory(array))
         return value_error("%s has no memory: its DLPack data pointer, %p, points at none", name,
                            array->data);
-    if (array_on_gpu(array) && !is_aligned(array))
-        return value_error("%s is on a GPU, so it must be aligned to its elements' size", name);
     return true;
 }
 
-static bool describe_loan(Array *array, const DtypeSet *accepted) {
+static bool describe_loan(Array *array, const sampler_parameter *accepted) {
     if (!array->loan.versioned)
         return describe(array, &((DLManagedTensor *)array->loan.tensor)->dl_tensor, accepted);
     const DLManagedTensorVersioned *managed = array->loan.tensor;
@@ -174,7 +174,7 @@ static bool describe_loan(Array *array, const DtypeSet *accepted) {
 
 // ---- The three routes --------------------------------------------------------------------------
 
-static bool read_capsule(Array *array, PyObject *capsule, const DtypeSet *accepted) {
+static bool read_capsule(Array *array, PyObject *capsule, const sampler_parameter *accepted) {
     if (!PyCapsule_CheckExact(capsule))
         return wrong_type(array->name, "give a capsule from __dlpack__", capsule);
     const char *label = PyCapsule_GetName(capsule);
@@ -188,7 +188,7 @@ static bool read_capsule(Array *array, PyObject *capsule, const DtypeSet *accept
     return describe_loan(array, accepted);
 }
 
-static bool read_through_method(Array *array, PyObject *object, const DtypeSet *accepted,
+static bool read_through_method(Array *array, PyObject *object, const sampler_parameter *accepted,
                                 void *stream) {
     PyObject *pair =
         PyObject_CallFunction(helpers.export, "ON", object, PyLong_FromVoidPtr(stream));
@@ -201,7 +201,7 @@ static bool read_through_method(Array *array, PyObject *object, const DtypeSet *
     return read && !PyErr_Occurred();
 }
 
-static bool read_through_exchange(Array *array, PyObject *object, const DtypeSet *accepted) {
+static bool read_through_exchange(Array *array, PyObject *object, const sampler_parameter *accepted) {
     const DLPackExchangeAPI *exchange = array->library.exchange;
     array->loan.object = Py_NewRef(object);
     if (exchange->dltensor_from_py_object_no_sync) {
@@ -223,7 +223,7 @@ static bool read_through_exchange(Array *array, PyObject *object, const DtypeSet
            blame_argument(array->name, "has no current stream");
 }
 
-bool read_dlpack(Array *array, PyObject *object, const DtypeSet *accepted, void *stream) {
+bool read_dlpack(Array *array, PyObject *object, const sampler_parameter *accepted, void *stream) {
     if (PyCapsule_CheckExact(object)) return read_capsule(array, object, accepted);
     array->read_only = array->library.is_immutable;
     PyObject *resolve = array->is_out ? array->library.writable : array->library.readable;

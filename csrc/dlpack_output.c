@@ -1,5 +1,4 @@
-// Memory of our own for results, and DLPackArray, the small object that lends it out.
-#include "array.h"
+#include "dlpack_output.h"
 
 #include <stdatomic.h>
 #include <sys/mman.h>
@@ -41,14 +40,14 @@ static void prefer_huge_pages(const Buffer *buffer) {
 
 static Buffer *new_buffer(const Shape *shape, sampler_dtype dtype, const sampler_queue *queue) {
     size_t bytes = (size_t)dtypes[dtype].bytes;
-    for (int axis = 0; axis < shape->rank; axis++) bytes *= (size_t)shape->length[axis];
-    const size_t shape_bytes = (size_t)shape->rank * sizeof(int64_t);
+    for (int axis = 0; axis < shape->ndim; axis++) bytes *= (size_t)shape->length[axis];
+    const size_t shape_bytes = (size_t)shape->ndim * sizeof(int64_t);
     const size_t header = sizeof(Buffer) + 2 * shape_bytes;
     Buffer *buffer = malloc(queue ? header : header + HOST_ALIGNMENT + bytes);
     if (!buffer)
         return (Buffer *)PyErr_Format(PyExc_MemoryError,
                                       "the host has no memory for a %s result of %zu bytes",
-                                      dtypes[dtype].name, bytes);
+                                      sampler_dtype_name(dtype), bytes);
 
     atomic_init(&buffer->references, 1);
     buffer->dtype = dtype;
@@ -56,16 +55,16 @@ static Buffer *new_buffer(const Shape *shape, sampler_dtype dtype, const sampler
     buffer->queue =
         queue ? (sampler_queue){queue->device, stream_for_any_thread(queue->stream)} : (sampler_queue){0};
     buffer->tensor = (DLTensor){.device = {queue ? kDLCUDA : kDLCPU, buffer->queue.device},
-                                .ndim = shape->rank,
+                                .ndim = shape->ndim,
                                 .dtype = dlpack_dtype(dtype),
                                 .shape = buffer->layout,
-                                .strides = buffer->layout + shape->rank};
+                                .strides = buffer->layout + shape->ndim};
     memcpy(buffer->tensor.shape, shape->length, shape_bytes);
     c_order_strides(shape, buffer->tensor.strides);
     if (!queue) {
         buffer->tensor.data = align_up((char *)buffer + header, HOST_ALIGNMENT);
         prefer_huge_pages(buffer);
-    } else if (!gpu_succeeded(sampler_gpu_allocate(*queue, bytes, &buffer->tensor.data))) {
+    } else if (!succeeded(sampler_gpu_allocate(*queue, bytes, &buffer->tensor.data))) {
         free(buffer);
         return NULL;
     }
@@ -79,8 +78,8 @@ static void drop_buffer(Buffer *buffer) {
 }
 
 static Shape shape_of(const Buffer *buffer) {
-    Shape shape = {.rank = buffer->tensor.ndim};
-    memcpy(shape.length, buffer->layout, (size_t)shape.rank * sizeof(int64_t));
+    Shape shape = {.ndim = buffer->tensor.ndim};
+    memcpy(shape.length, buffer->layout, (size_t)shape.ndim * sizeof(int64_t));
     return shape;
 }
 
@@ -157,7 +156,7 @@ static bool order_consumer(const Buffer *buffer, PyObject *stream, void **consum
     if (handle == -1) return !PyErr_Occurred(); // the consumer sees to the order itself
     if (handle <= 0) return value_error("stream must be None, -1 or above 0, got %R", stream);
     *consumer = (void *)(uintptr_t)handle; // NOLINT(performance-no-int-to-ptr): it is a handle
-    return gpu_succeeded(
+    return succeeded(
         sampler_gpu_order((sampler_queue){buffer->queue.device, *consumer}, buffer->queue.stream));
 }
 
@@ -210,7 +209,7 @@ static PyObject *get_shape(PyObject *self, void *Py_UNUSED(closure)) {
 }
 
 static PyObject *get_dtype(PyObject *self, void *Py_UNUSED(closure)) {
-    return PyUnicode_FromString(dtypes[buffer_of(self)->dtype].name);
+    return PyUnicode_FromString(sampler_dtype_name(buffer_of(self)->dtype));
 }
 
 static void destroy_array(PyObject *self) {

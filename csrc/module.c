@@ -1,34 +1,35 @@
 // The extension module: its functions, and what it sets up at import.
-#include "call.h"
-
+#include "arguments.h"
+#include "dlpack_output.h"
 #include "docstrings.h"
+#include "run.h"
 
 #ifndef SAMPLER_MODULE
 #define SAMPLER_MODULE _core
 #endif
 
-enum { MAX_THREADS = 1024 };
-
-#define DEFINE_ENTRY(name, entry)                                                                  \
-    static PyObject *name(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count,    \
-                          PyObject *keywords) {                                                    \
-        return run_call(entry, args, count, keywords);                                             \
+// Python's own pickling of functions needs them to belong to the module, so each has its own entry.
+#define DEFINE_ENTRY(index) \
+    static PyObject *entry_##index(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count, PyObject *names) { \
+        return run_call(&signatures[index], args, count, names, false); \
     }
 
-DEFINE_ENTRY(sample, SAMPLE)
-DEFINE_ENTRY(masked_probs, MASKED_PROBS)
-DEFINE_ENTRY(mask_logits, MASK_LOGITS)
-DEFINE_ENTRY(softmax, SOFTMAX)
-DEFINE_ENTRY(log_softmax, LOG_SOFTMAX)
-DEFINE_ENTRY(logprobs, LOGPROBS)
-DEFINE_ENTRY(verify_draft, VERIFY_DRAFT)
+DEFINE_ENTRY(0)
+DEFINE_ENTRY(1)
+DEFINE_ENTRY(2)
+DEFINE_ENTRY(3)
+DEFINE_ENTRY(4)
+DEFINE_ENTRY(5)
+DEFINE_ENTRY(6)
 
-static PyObject *check_arguments(PyObject *Py_UNUSED(module), PyObject *const *args,
-                                 Py_ssize_t count, PyObject *keywords) {
-    Entry entry = SAMPLE;
-    if (!find_entry(count ? args[0] : Py_None, &entry)) return NULL;
-    return check_call(entry, args + 1, count - 1, keywords);
+static PyObject *check_arguments(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count, PyObject *names) {
+    for (int i = 0; count > 0 && PyUnicode_Check(args[0]) && i < signature_count; i++)
+        if (PyUnicode_CompareWithASCIIString(args[0], signatures[i].function) == 0)
+            return run_call(&signatures[i], args + 1, count - 1, names, true);
+    return PyErr_Format(PyExc_ValueError, "the first argument must be a function's name");
 }
+
+static PyObject *parameters(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) { return describe_signatures(); }
 
 // Takes over `item`, and drops the list if anything failed.
 static PyObject *append(PyObject *list, PyObject *item) {
@@ -53,14 +54,14 @@ static PyObject *list_architectures(void) {
 
 static PyObject *describe_gpu(int device) {
     sampler_gpu_info gpu;
-    if (!gpu_succeeded(sampler_gpu_describe(device, &gpu))) return NULL;
+    if (!succeeded(sampler_gpu_describe(device, &gpu))) return NULL;
     return Py_BuildValue("{sss(ii)sL}", "name", gpu.name, "compute_capability", gpu.major,
                          gpu.minor, "memory_bytes", (long long)gpu.memory_bytes);
 }
 
 static PyObject *info(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
     int count = 0;
-    const char *gpu_error = sampler_gpu_count(&count) == SAMPLER_OK ? NULL : sampler_gpu_error();
+    const char *gpu_error = sampler_gpu_count(&count) == SAMPLER_OK ? NULL : sampler_error();
     PyObject *gpus = PyList_New(0);
     for (int device = 0; gpus && device < count; device++)
         gpus = append(gpus, describe_gpu(device));
@@ -75,14 +76,13 @@ static PyObject *set_num_threads(PyObject *Py_UNUSED(module), PyObject *args, Py
     PyObject *argument = NULL;
     int64_t count = 0;
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "O:set_num_threads", names, &argument) ||
-        !read_count("n", argument, 1, MAX_THREADS, &count))
+        !read_count("n", argument, INT_MAX, &count) || !succeeded(sampler_set_threads((int)count)))
         return NULL;
-    sampler_cpu_set_threads((int)count);
     return Py_NewRef(Py_None);
 }
 
 static PyObject *get_num_threads(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
-    return PyLong_FromLong(sampler_cpu_threads());
+    return PyLong_FromLong(sampler_threads());
 }
 
 static PyObject *set_launch_override(PyObject *Py_UNUSED(module), PyObject *args,
@@ -96,54 +96,65 @@ static PyObject *set_launch_override(PyObject *Py_UNUSED(module), PyObject *args
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "|iipp:_set_launch_override", names, &blocks,
                                      &rows, &no_short_rows, &edits_in_global))
         return NULL;
-    if (blocks < 0 || blocks > 16 || (blocks & (blocks - 1)) || rows < 0)
-        return PyErr_Format(PyExc_ValueError,
-                            "cluster_blocks must be 0, 1, 2, 4, 8 or 16 and rows_per_launch at "
-                            "least 0, got %d and %d",
-                            blocks, rows);
-    gpu_override_launch((LaunchOverride){.cluster_blocks = blocks,
-                                                 .rows_per_launch = rows,
-                                                 .no_short_rows = no_short_rows,
-                                                 .edits_in_global = edits_in_global});
+    if (!succeeded(sampler_gpu_override_launch(blocks, rows, no_short_rows, edits_in_global))) return NULL;
     return Py_NewRef(Py_None);
 }
 
-static bool choose_isa(void) {
-    const char *name = getenv("SAMPLER_CPU_ISA"); // NOLINT(concurrency-mt-unsafe): under the GIL
-    if (sampler_cpu_choose_isa(name && *name ? name : NULL)) return true;
-    PyObject *usable = list_usable_isas();
-    if (usable)
-        PyErr_Format(PyExc_ValueError, "SAMPLER_CPU_ISA must be one of %R here, got '%s'", usable,
-                     name);
-    Py_XDECREF(usable);
-    return false;
+static PyObject *set_cpu_isa(PyObject *Py_UNUSED(module), PyObject *name) {
+    const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
+    return text && succeeded(sampler_set_cpu_isa(text)) ? Py_NewRef(Py_None) : NULL;
+}
+
+#define WITH_KEYWORDS(function, flag) (PyCFunction)(void (*)(void))(function), (flag) | METH_KEYWORDS
+#define ENTRY(index) {NULL, WITH_KEYWORDS(entry_##index, METH_FASTCALL), NULL}
+
+// Names and docstrings come from the library.
+static PyMethodDef entries[] = {ENTRY(0), ENTRY(1), ENTRY(2), ENTRY(3), ENTRY(4), ENTRY(5), ENTRY(6), {NULL, NULL, 0, NULL}};
+
+static PyMethodDef functions[] = {
+    {"info", info, METH_NOARGS,
+     "info()\n--\n\nDescribe this build and the hardware that it finds.\n"
+     "\n"
+     "Starts CUDA, if there is a driver. Returns a dict:\n"
+     "    cpu_isa, cpu_isas: the instruction set in use, and all usable ones, best first.\n"
+     "    gpu_architectures: what the kernels were built for; empty without CUDA.\n"
+     "    gpus: the name, compute_capability and memory_bytes of each.\n"
+     "    gpu_error: why there is none, or None."},
+    {"set_num_threads", WITH_KEYWORDS(set_num_threads, METH_VARARGS),
+     "set_num_threads(n)\n--\n\nSet how many threads may share a batch on the CPU."},
+    {"get_num_threads", get_num_threads, METH_NOARGS,
+     "get_num_threads()\n--\n\nReturn how many threads may share a batch on the CPU."},
+    {"_check_arguments", WITH_KEYWORDS(check_arguments, METH_FASTCALL),
+     "_check_arguments(function, /, *args, **kwargs)\n--\n\n"
+     "Raise what the named function would raise before its work."},
+    {"_parameters", parameters, METH_NOARGS,
+     "_parameters()\n--\n\nEach function's arguments, as the table of operands has them."},
+    {"_set_cpu_isa", set_cpu_isa, METH_O,
+     "_set_cpu_isa(name, /)\n--\n\nUse this instruction set from now on, for tests and tuning."},
+    {"_set_launch_override", WITH_KEYWORDS(set_launch_override, METH_VARARGS),
+     "_set_launch_override(cluster_blocks=0, rows_per_launch=0, no_short_rows=False, "
+     "edits_in_global=False)\n--\n\nReplace the GPU launch table's choices, for tests and tuning."},
+    {NULL, NULL, 0, NULL},
+};
+
+static bool name_entries(void) {
+    if (signature_count != COUNT_OF(entries) - 1) {
+        PyErr_SetString(PyExc_ImportError, "sampler._core and libsampler are of different releases");
+        return false;
+    }
+    for (int i = 0; i < signature_count; i++) {
+        entries[i].ml_name = signatures[i].function;
+        if (!(entries[i].ml_doc = make_docstring(&signatures[i]))) return false;
+    }
+    return true;
 }
 
 static int set_up(PyObject *module) {
     static bool ready; // the state is the process's, and a second import shares it
-    ready = ready || (import_helpers() && index_parameters() && choose_isa() && watch_for_forks());
-    return ready && add_dlpack_array_type(module) ? 0 : -1;
+    set_up_dtypes();
+    ready = ready || (import_helpers() && (sampler_cpu_isa() || succeeded(SAMPLER_WRONG_VALUE)) && index_signatures() && name_entries());
+    return ready && add_dlpack_array_type(module) ? PyModule_AddFunctions(module, entries) : -1;
 }
-
-#define WITH_KEYWORDS(function, flag)                                                              \
-    (PyCFunction)(void (*)(void))(function), (flag) | METH_KEYWORDS
-
-static PyMethodDef functions[] = {
-    {"sample", WITH_KEYWORDS(sample, METH_FASTCALL), SAMPLE_DOC},
-    {"masked_probs", WITH_KEYWORDS(masked_probs, METH_FASTCALL), MASKED_PROBS_DOC},
-    {"mask_logits", WITH_KEYWORDS(mask_logits, METH_FASTCALL), MASK_LOGITS_DOC},
-    {"softmax", WITH_KEYWORDS(softmax, METH_FASTCALL), SOFTMAX_DOC},
-    {"log_softmax", WITH_KEYWORDS(log_softmax, METH_FASTCALL), LOG_SOFTMAX_DOC},
-    {"logprobs", WITH_KEYWORDS(logprobs, METH_FASTCALL), LOGPROBS_DOC},
-    {"verify_draft", WITH_KEYWORDS(verify_draft, METH_FASTCALL), VERIFY_DRAFT_DOC},
-    {"info", info, METH_NOARGS, INFO_DOC},
-    {"set_num_threads", WITH_KEYWORDS(set_num_threads, METH_VARARGS), SET_NUM_THREADS_DOC},
-    {"get_num_threads", get_num_threads, METH_NOARGS, GET_NUM_THREADS_DOC},
-    {"_check_arguments", WITH_KEYWORDS(check_arguments, METH_FASTCALL), CHECK_ARGUMENTS_DOC},
-    {"_set_launch_override", WITH_KEYWORDS(set_launch_override, METH_VARARGS),
-     SET_LAUNCH_OVERRIDE_DOC},
-    {NULL, NULL, 0, NULL},
-};
 
 #define TEXT_OF(name) #name
 #define MODULE_NAME(name) "sampler." TEXT_OF(name)

@@ -17,10 +17,8 @@ bool import_helpers(void) {
     return helpers.dlpack_name && PyArray_ImportNumPyAPI() == 0 &&
            IMPORT("sampler._lists", as_numpy) && IMPORT("sampler._lists", split_bias) &&
            IMPORT("sampler._keywords", unexpected_keyword) &&
-           IMPORT("sampler._arguments", is_binary) && IMPORT("sampler._arguments", device_index) &&
-           IMPORT("sampler._arguments", stream_handle) && IMPORT("sampler._arguments", overlap) &&
-           IMPORT("sampler._arguments", overlaps_itself) &&
-           IMPORT("sampler._libraries", library_of) && IMPORT("sampler._libraries", export) &&
+           IMPORT("sampler._arguments", device_index) &&
+           IMPORT("sampler._arguments", stream_handle) && IMPORT("sampler._libraries", library_of) && IMPORT("sampler._libraries", export) &&
            IMPORT("sampler._results", Logprobs) && IMPORT("sampler._results", Verified);
 #undef IMPORT
 }
@@ -57,11 +55,16 @@ bool blame_argument(const char *name, const char *failure) {
     return false;
 }
 
-bool gpu_succeeded(sampler_status status) {
-    if (status == SAMPLER_OK) return true;
-    PyObject *type = PyExc_RuntimeError;
-    if (status == SAMPLER_NO_MEMORY) type = PyExc_MemoryError;
-    if (status == SAMPLER_WRONG_VALUE) type = PyExc_ValueError;
-    PyErr_SetString(type, sampler_gpu_error());
+bool succeeded(sampler_status status) {
+    PyObject *type = PyExc_ValueError;
+    switch (status) {
+    case SAMPLER_OK: return true;
+    case SAMPLER_INTERRUPTED: return false; // by a signal's handler, which has raised
+    case SAMPLER_WRONG_TYPE: type = PyExc_TypeError; break;
+    case SAMPLER_NO_MEMORY: type = PyExc_MemoryError; break;
+    case SAMPLER_CUDA_ERROR: type = PyExc_RuntimeError; break;
+    default: break;
+    }
+    PyErr_Format(type, "%s", sampler_error());
     return false;
 }

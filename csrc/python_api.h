@@ -17,13 +17,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../kernels/gpu.h"
+#include "../kernels/include/sampler.h"
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof(array)[0]))
 
 typedef struct {
     // From sampler._arguments.
-    PyObject *device_index, *stream_handle, *is_binary, *overlap, *overlaps_itself;
+    PyObject *device_index, *stream_handle;
     // From sampler._keywords.
     PyObject *unexpected_keyword;
     // From sampler._lists.
@@ -50,7 +50,7 @@ bool wrong_type(const char *name, const char *rule, PyObject *object);
 // "<name> <failure>: <the exception>". Interrupts and MemoryError stay as they are.
 bool blame_argument(const char *name, const char *failure);
 
-// Raises for any status of the GPU back end but SAMPLER_OK.
-bool gpu_succeeded(sampler_status status);
+// Raises for any status of the library but SAMPLER_OK.
+bool succeeded(sampler_status status);
 
 #endif

@@ -5,8 +5,8 @@ import re
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+# SAMPLER_CPU and SAMPLER_ANY_GPU of sampler.h.
 ON_CPU = -2
 ON_ANY_GPU = -1
 
@@ -30,29 +30,3 @@ def stream_handle(stream: Any) -> int:
     if isinstance(stream, np.integer):
         return int(stream)
     raise TypeError(f"stream must be a CUDA stream or its integer handle, got {stream!r}")
-
-
-def is_binary(ids: NDArray[Any]) -> bool:
-    """Whether all entries are 0 or 1. Real ids nearly always show it at once."""
-    return all(part.min() >= 0 and part.max() <= 1 for part in (ids[..., :4], ids))
-
-
-# The next two get views that stand for an array's addresses, and must never be read.
-
-
-def overlap(first: NDArray[Any], second: NDArray[Any]) -> bool:
-    """Whether two arrays share a byte. Layouts too tangled to decide are taken to."""
-    try:
-        return np.shares_memory(first, second, max_work=10**6)  # type: ignore[arg-type]
-    except np.exceptions.TooHardError:
-        return True
-
-
-def overlaps_itself(array: NDArray[Any]) -> bool:
-    """Whether two elements share a byte."""
-    # Only the difference of two indices matters, and it has a first axis that is not 0.
-    for axis in range(array.ndim):
-        rest = array[(0,) * axis]
-        if overlap(rest[:1], rest[1:]):
-            return True
-    return False

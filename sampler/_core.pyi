@@ -1,6 +1,6 @@
 import random
 from collections.abc import Mapping, Sequence, Set
-from typing import Any, Literal, Protocol, TypeAlias, TypedDict, final
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict, Unpack, final
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,8 +15,8 @@ class _TorchGenerator(Protocol):
     def initial_seed(self) -> int: ...
 
 _Array: TypeAlias = ArrayLike | _ExportsDLPack | CapsuleType
-_Reals: TypeAlias = float | _Array | None
-_Integers: TypeAlias = int | _Array | None
+_Reals: TypeAlias = float | _Array
+_Integers: TypeAlias = int | _Array
 _Ragged: TypeAlias = _Array | Sequence[_Ragged]
 _Ids: TypeAlias = _Array | Set[int] | Sequence[_Ids]
 _Bias: TypeAlias = Mapping[int, float] | Mapping[str, float]
@@ -62,143 +62,92 @@ class DLPackArray:
     ) -> CapsuleType: ...
     def __dlpack_device__(self, /) -> tuple[int, int]: ...
 
+# Written by tools/write_stubs.py.
+
+class _Common(TypedDict, total=False):
+    temperature: _Reals | None
+    device: _Device | None
+    stream: _Stream | None
+
+class _Filtering(_Common, total=False):
+    top_p: _Reals | None
+    min_p: _Reals | None
+    repetition_penalty: _Reals | None
+    frequency_penalty: _Reals | None
+    presence_penalty: _Reals | None
+    top_k: _Integers | None
+    history_length: _Integers | None
+    prompt_length: _Integers | None
+    slots: _Array | None
+    bias: _Array | _Bias | Sequence[_Bias | None] | None
+    bias_ids: _Array | None
+    history: _Ragged | None
+    allowed: _Array | None
+    allowed_ids: _Ids | None
+    order: _Order | None
+    keep_ties: bool | None
+
 def sample(
     logits: _Array,
     *,
-    temperature: _Reals = 1.0,
-    top_k: _Integers = 0,
-    top_p: _Reals = 1.0,
-    min_p: _Reals = 0.0,
-    order: _Order | None = "joint",
-    keep_ties: bool | None = False,
+    uniform: _Reals | None = None,
+    seed: _Integers | _Generator | np.random.SeedSequence | None = None,
+    offset: _Integers | None = 0,
+    invalid_token: _Integers | None = None,
     indices: _Array | None = None,
-    slots: _Array | None = None,
-    bias: _Array | _Bias | Sequence[_Bias | None] | None = None,
-    bias_ids: _Array | None = None,
-    history: _Ragged | None = None,
-    history_length: _Integers = None,
-    prompt_length: _Integers = 0,
-    repetition_penalty: _Reals = 1.0,
-    frequency_penalty: _Reals = 0.0,
-    presence_penalty: _Reals = 0.0,
-    allowed: _Array | None = None,
-    allowed_ids: _Ids | None = None,
-    seed: _Integers | _Generator | np.random.SeedSequence = None,
-    offset: _Integers = 0,
-    uniform: _Reals = None,
-    num_samples: int | None = None,
-    from_logits: bool | None = True,
-    emit_dist: bool | None = False,
-    invalid_token: _Integers = None,
     out: _Array | None = None,
     out_dist: _Array | None = None,
-    device: _Device = None,
-    stream: _Stream = None,
+    from_logits: bool | None = True,
+    emit_dist: bool | None = False,
+    num_samples: int | None = None,
+    **settings: Unpack[_Filtering],
 ) -> Any:
     """Draw a token from each row of logits."""
 
 def masked_probs(
     logits: _Array,
     *,
-    temperature: _Reals = 1.0,
-    top_k: _Integers = 0,
-    top_p: _Reals = 1.0,
-    min_p: _Reals = 0.0,
-    order: _Order | None = "joint",
-    keep_ties: bool | None = False,
     indices: _Array | None = None,
-    slots: _Array | None = None,
-    bias: _Array | _Bias | Sequence[_Bias | None] | None = None,
-    bias_ids: _Array | None = None,
-    history: _Ragged | None = None,
-    history_length: _Integers = None,
-    prompt_length: _Integers = 0,
-    repetition_penalty: _Reals = 1.0,
-    frequency_penalty: _Reals = 0.0,
-    presence_penalty: _Reals = 0.0,
-    allowed: _Array | None = None,
-    allowed_ids: _Ids | None = None,
-    from_logits: bool | None = True,
     out: _Array | None = None,
-    device: _Device = None,
-    stream: _Stream = None,
+    from_logits: bool | None = True,
+    **settings: Unpack[_Filtering],
 ) -> Any:
     """Return the float32 distribution that `sample` would draw from."""
 
 def mask_logits(
     logits: _Array,
     *,
-    temperature: _Reals = 1.0,
-    top_k: _Integers = 0,
-    top_p: _Reals = 1.0,
-    min_p: _Reals = 0.0,
-    order: _Order | None = "joint",
-    keep_ties: bool | None = False,
     indices: _Array | None = None,
-    slots: _Array | None = None,
-    bias: _Array | _Bias | Sequence[_Bias | None] | None = None,
-    bias_ids: _Array | None = None,
-    history: _Ragged | None = None,
-    history_length: _Integers = None,
-    prompt_length: _Integers = 0,
-    repetition_penalty: _Reals = 1.0,
-    frequency_penalty: _Reals = 0.0,
-    presence_penalty: _Reals = 0.0,
-    allowed: _Array | None = None,
-    allowed_ids: _Ids | None = None,
     out: _Array | None = None,
-    device: _Device = None,
-    stream: _Stream = None,
+    **settings: Unpack[_Filtering],
 ) -> Any:
-    """Return the kept logits, after their edits, and -inf for the rest."""
+    """Return the logits that the filters keep, after their edits, and -inf for the rest."""
 
 def softmax(
     x: _Array,
     *,
-    temperature: _Reals = 1.0,
-    sink: _Reals = None,
+    sink: _Reals | None = None,
     out: _Array | None = None,
-    device: _Device = None,
-    stream: _Stream = None,
+    **settings: Unpack[_Common],
 ) -> Any:
     """Return the softmax of `x / temperature` along the last axis."""
 
 def log_softmax(
     x: _Array,
     *,
-    temperature: _Reals = 1.0,
-    sink: _Reals = None,
+    sink: _Reals | None = None,
     out: _Array | None = None,
-    device: _Device = None,
-    stream: _Stream = None,
+    **settings: Unpack[_Common],
 ) -> Any:
     """Return the logarithm of `softmax`, finite far into the tail."""
 
 def logprobs(
     logits: _Array,
-    tokens: int | _Array,
+    tokens: _Integers,
     *,
-    top_n: int | None = 0,
-    temperature: _Reals = 1.0,
-    top_k: _Integers = 0,
-    top_p: _Reals = 1.0,
-    min_p: _Reals = 0.0,
-    order: _Order | None = "joint",
-    keep_ties: bool | None = False,
     indices: _Array | None = None,
-    slots: _Array | None = None,
-    bias: _Array | _Bias | Sequence[_Bias | None] | None = None,
-    bias_ids: _Array | None = None,
-    history: _Ragged | None = None,
-    history_length: _Integers = None,
-    prompt_length: _Integers = 0,
-    repetition_penalty: _Reals = 1.0,
-    frequency_penalty: _Reals = 0.0,
-    presence_penalty: _Reals = 0.0,
-    allowed: _Array | None = None,
-    allowed_ids: _Ids | None = None,
-    device: _Device = None,
-    stream: _Stream = None,
+    top_n: int | None = 0,
+    **settings: Unpack[_Filtering],
 ) -> Logprobs[Any]:
     """Score one token a row under the distribution that `sample` would draw from."""
 
@@ -207,30 +156,14 @@ def verify_draft(
     draft_tokens: _Ragged,
     draft_probs: _Array | None = None,
     *,
-    temperature: _Reals = 1.0,
-    top_k: _Integers = 0,
-    top_p: _Reals = 1.0,
-    min_p: _Reals = 0.0,
-    order: _Order | None = "joint",
-    keep_ties: bool | None = False,
-    bias: _Array | _Bias | Sequence[_Bias | None] | None = None,
-    bias_ids: _Array | None = None,
-    history: _Ragged | None = None,
-    history_length: _Integers = None,
-    prompt_length: _Integers = 0,
-    repetition_penalty: _Reals = 1.0,
-    frequency_penalty: _Reals = 0.0,
-    presence_penalty: _Reals = 0.0,
-    allowed: _Array | None = None,
-    allowed_ids: _Ids | None = None,
-    slots: _Array | None = None,
-    seed: _Integers | _Generator | np.random.SeedSequence = None,
-    offset: _Integers = 0,
-    invalid_token: _Integers = None,
-    device: _Device = None,
-    stream: _Stream = None,
+    seed: _Integers | _Generator | np.random.SeedSequence | None = None,
+    offset: _Integers | None = 0,
+    invalid_token: _Integers | None = None,
+    **settings: Unpack[_Filtering],
 ) -> Verified[Any]:
     """Accept a prefix of each speculative draft, and add one token from the target."""
+
+# Its end.
 
 def info() -> _Info:
     """Describe this build and the hardware that it finds."""
@@ -242,6 +175,8 @@ def get_num_threads() -> int:
     """Return how many threads may share a batch on the CPU."""
 
 def _check_arguments(function: str, /, *args: Any, **kwargs: Any) -> None: ...
+def _parameters() -> dict[str, list[tuple[str, int, int, str]]]: ...
+def _set_cpu_isa(name: str, /) -> None: ...
 def _set_launch_override(
     cluster_blocks: int = 0,
     rows_per_launch: int = 0,

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 # What other libraries call our arguments.
 _OTHER_NAMES = {
@@ -79,8 +80,9 @@ def _advice(function: str, word: str, signatures: Mapping[str, Sequence[str]]) -
     return f"'{meant[0]}' is an argument of {takers}"
 
 
-def unexpected_keyword(function: str, keyword: str, signatures: Mapping[str, Sequence[str]]) -> str:
-    """The error's message. `signatures` has the keywords of every function."""
+def unexpected_keyword(function: str, keyword: str, table: Mapping[str, Sequence[Any]]) -> str:
+    """The error's message. `table` is what `_core._parameters` gives."""
+    signatures = {each: [name for name, *_ in own] for each, own in table.items()}
     advice = _advice(function, keyword.lower(), signatures)
     advice = advice or f"it takes {', '.join(signatures[function])}"
     return f"{function}() got an unexpected keyword argument '{keyword}'; {advice}"

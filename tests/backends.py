@@ -8,13 +8,8 @@
   set, and for a GPU the CPU.
 """
 
-import importlib.util
-import os
-import shutil
-import tempfile
 from dataclasses import dataclass, replace
 from functools import cache, partialmethod
-from unittest import mock
 
 import emulator
 import numpy as np
@@ -23,6 +18,7 @@ from numpy.lib.array_utils import byte_bounds
 import sampler
 
 GUARD = 256  # bytes on each side; also the alignment that a copy shares with its original
+USUAL_ISA = sampler.info()["cpu_isa"]
 OUTPUTS = ("out", "out_dist")
 
 
@@ -217,15 +213,21 @@ class Backend:
     verify_draft = partialmethod(call, "verify_draft")
 
 
-def load_with_isa(isa):
-    """A second instance of the extension. A copy of its file has static variables of its own."""
-    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, SAMPLER_CPU_ISA=isa):
-        path = shutil.copy(sampler._core.__file__, folder)
-        spec = importlib.util.spec_from_file_location(f"sampler_{isa}._core", path)
-        module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-    assert module.info()["cpu_isa"] == isa
-    return module
+class WithIsa:
+    """The package's functions on another instruction set."""
+
+    def __init__(self, isa):
+        self.isa = isa
+
+    def __getattr__(self, function):
+        def call(*args, **kwargs):
+            sampler._core._set_cpu_isa(self.isa)
+            try:
+                return getattr(sampler, function)(*args, **kwargs)
+            finally:
+                sampler._core._set_cpu_isa(USUAL_ISA)
+
+        return call
 
 
 def available():
@@ -234,10 +236,10 @@ def available():
 
 @cache
 def load(name):
-    cpu = Host(sampler.info()["cpu_isa"], sampler)
+    cpu = Host(USUAL_ISA, sampler)
     if name == "cpu":
         others = [isa for isa in sampler.info()["cpu_isas"] if isa != cpu.name]
-        return Backend(cpu, tuple(Host(isa, load_with_isa(isa)) for isa in others))
+        return Backend(cpu, tuple(Host(isa, WithIsa(isa)) for isa in others))
     if name == "emulated":
         return Backend(Emulated(name, emulator.load()), (cpu,))
     if name == "cuda":

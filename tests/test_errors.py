@@ -206,7 +206,7 @@ OTHER_REFUSALS = [
     (lambda m: m.softmax(logits=X), TypeError, "'logits'; did you mean 'x'?"),
     (lambda m: m.sample(X, top_n=1), TypeError, "'top_n' is an argument of logprobs()"),
     (lambda m: m.softmax(X, rng=1), TypeError, "'seed' is an argument of sample(), verify_draft()"),
-    (lambda m: m.softmax(X, colour=1), TypeError, "'colour'; it takes x, temperature, out, sink"),
+    (lambda m: m.softmax(X, colour=1), TypeError, "'colour'; it takes x, temperature, sink, out"),
     (lambda m: m.softmax([]), ValueError, "x must have rows of 1 to 2^24"),
     (lambda m: m.softmax(DRAFT[0], sink=[0, 0, 0]), ValueError, "sink must have shape (4, 3)"),
     (lambda m: m.softmax(X, sink=np.inf), ValueError, "sink must be finite or -inf, got inf"),

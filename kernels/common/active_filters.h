@@ -15,7 +15,6 @@ typedef struct {
     bool top_p_after_min_p;
 } Filters;
 
-// Reads only the settings of the four filters.
 HOST_INLINE Filters active_filters(const Job *job, const Setting *settings) {
     const bool greedy = settings[ARG_TEMPERATURE].real == 0.0F;
     const int64_t top_k = greedy ? 1 : settings[ARG_TOP_K].integer;
@@ -33,15 +32,16 @@ HOST_INLINE Filters active_filters(const Job *job, const Setting *settings) {
 
 // The filters that are on for every row of a job: a setting that differs by row counts as off.
 HOST_INLINE Filters filters_of_all_rows(const Job *job) {
-    const int ids[] = {ARG_TEMPERATURE, ARG_TOP_K, ARG_TOP_P, ARG_MIN_P};
     Setting settings[FIRST_VECTOR_ARG];
-    for (int i = 0; i < 4; i++) {
-        Number number = job->operands[ids[i]].scalar;
-        if (differs_by_row(job, ids[i]))
-            number.real = ids[i] == ARG_TEMPERATURE || ids[i] == ARG_TOP_P;
-        settings[ids[i]] = setting_of(ids[i], number);
-    }
+#define AS_SETTING(ID, ...) settings[ARG_##ID] = setting_of(ARG_##ID, job_scalar(job, ARG_##ID));
+    REAL_OPERANDS(AS_SETTING)
+    INTEGER_OPERANDS(AS_SETTING)
+#undef AS_SETTING
     return active_filters(job, settings);
+}
+
+HOST_INLINE bool keeps_every_token(const Filters *filters) {
+    return filters->top_k == 0 && filters->top_p == TOP_P_OFF && filters->min_p == 0.0F;
 }
 
 HOST_INLINE bool top_p_weighs_whole_row(const Filters *filters) {

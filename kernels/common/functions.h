@@ -19,7 +19,7 @@ typedef struct {
 
 INLINE Randomness row_randomness(const Job *job, const Task *task, uint32_t first_draw) {
     const bool verifies = job->function == FUNCTION_VERIFY_DRAFT;
-    const int64_t lane = job->first_lane + (verifies ? task->index.at[0] : task->index.number);
+    const int64_t lane = job->first_row + (verifies ? task->index.at[0] : task->index.number);
     const Randomness random = {task->settings[ARG_SEED].fraction,
                                task->settings[ARG_OFFSET].fraction +
                                    (uint64_t)(verifies ? task->index.at[1] : 0),
@@ -137,7 +137,7 @@ INLINE Cause judge_row(Row *row, const Job *job, const Task *task, float max) {
     if (max == (job->from_logits ? -INFINITY : 0.0F)) return CAUSE_NOTHING_TO_KEEP;
     if (!(max <= FLT_MAX))
         return bits_of(max) == OUT_OF_RANGE_BITS ? CAUSE_OUT_OF_RANGE : CAUSE_NOT_FINITE;
-    if (rounding_may_matter(job->operands[ARG_LOGITS].dtype, job->from_logits, max)) {
+    if (rounding_may_matter(job_array(job, ARG_LOGITS)->dtype, job->from_logits, max)) {
         const RoundingTest test =
             rounding_test(job->from_logits, max, task->settings[ARG_TEMPERATURE].real);
         if (!rounding_is_harmless(row_rounding(row, &test), &test)) return CAUSE_TOO_FINE;

@@ -1,27 +1,22 @@
-// The computing library's whole interface: describe a call as a Job, check it, and run it on the
-// CPU or on a GPU.
+// A checked call as the back ends take it. It holds only the operands that were given.
 #ifndef SAMPLER_COMMON_JOB_H
 #define SAMPLER_COMMON_JOB_H
 
-#include "../include/sampler.h"
+#include "operands.h"
+#include "portable.h"
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+#include <float.h>
 
 enum {
     MAX_ROW_LENGTH = 1 << 24,
     JOB_AXES = 4,
-    JOB_INLINE_BYTES = 1536,
-    IGNORED_LABEL = -100, // as ARG_TOKEN; PyTorch's losses skip it
+    JOB_WORDS = 256, // as many as a byte can number
 };
 
 typedef enum {
-    PLACE_NONE,   // not given: a number has its default in `scalar`
-    PLACE_SCALAR, // one number for every row, in `scalar`
     PLACE_HOST,   // pageable host memory, or any host memory in a CPU job
     PLACE_DEVICE, // memory that the GPU reads in place: device, managed or pinned
-    PLACE_INLINE, // in Job.inline_bytes, at the offset `scalar.integer`
+    PLACE_INLINE, // in the job's own words
 } Place;
 
 typedef union {
@@ -29,100 +24,59 @@ typedef union {
     int64_t integer;
 } Number;
 
-// An argument or result: for each row, one number or one vector. Strides count bytes and may be
-// zero or negative. Host data may have any alignment; device data is aligned to its element.
-typedef struct {
-    char *data;
-    Number scalar;
-    int64_t stride[JOB_AXES]; // along the job's axes
-    int64_t step;             // along the vector
-    int32_t length;           // of the vector; 1 for a number
+// One number for every row.
+typedef struct MAY_ALIAS {
+    Number number;
+    int64_t id;
+} Scalar;
+
+// For each row, one number or one vector. Strides count bytes and may be zero or negative. Host data
+// may have any alignment; device data is aligned to its element.
+typedef struct MAY_ALIAS {
+    union {
+        char *data;
+        int64_t offset; // for PLACE_INLINE, from the start of the words
+    };
+    int64_t step;   // along the vector
+    int32_t length; // of the vector; 1 for a number
+    uint8_t id;
     uint8_t dtype;            // a sampler_dtype
     uint8_t place;            // a Place
     bool by_slot;             // axis 0 is indexed with ARG_SLOTS, and has Job.slot_count entries
+    int64_t stride[JOB_AXES]; // a job stores only those of its own axes
 } Operand;
 
-typedef enum {
-    // One real number a row, of any dtype.
-    ARG_TEMPERATURE,
-    ARG_TOP_P,
-    ARG_MIN_P,
-    ARG_UNIFORM,
-    ARG_SINK,
-    ARG_REPETITION_PENALTY,
-    ARG_FREQUENCY_PENALTY,
-    ARG_PRESENCE_PENALTY,
-    // One integer a row, of any integer dtype.
-    ARG_TOP_K,
-    ARG_SEED,
-    ARG_OFFSET,
-    ARG_HISTORY_LENGTH,
-    ARG_PROMPT_LENGTH,
-    ARG_INVALID_TOKEN,
-    ARG_TOKEN, // the token that logprobs scores
-    ARG_INDICES,
-    ARG_SLOTS,
-    // One vector a row. Values have any dtype, and ids any integer dtype.
-    ARG_LOGITS, // with ARG_INDICES, axis 0 has Job.logit_rows entries
-    ARG_BIAS,   // as long as ARG_BIAS_IDS, or without that as long as the row
-    ARG_BIAS_IDS,
-    ARG_HISTORY,
-    ARG_ALLOWED, // 32-bit words, or a boolean for each token
-    ARG_ALLOWED_IDS,
-    ARG_DRAFT_TOKENS, // a request's K tokens: stride[1] is 0
-    ARG_DRAFT_PROBS,  // never read at position K
-    // Results.
-    OUT_TOKENS,       // int32 or int64, a vector of one token a draw; for verify_draft int64
-    OUT_DENSE,        // float32, float16 or bfloat16
-    OUT_LOGPROB,      // float32
-    OUT_RANK,         // int64
-    OUT_COUNT,        // int64: logprobs' `kept`, or verify_draft's `count` with stride[1] 0
-    OUT_TOP_IDS,      // int64, a vector of top_n; not given where top_n is 0
-    OUT_TOP_LOGPROBS, // float32, likewise
-    OPERAND_COUNT,
+enum {
+    SCALAR_WORDS = sizeof(Scalar) / sizeof(uint64_t),
+    OPERAND_HEAD_WORDS = offsetof(Operand, stride) / sizeof(uint64_t),
+    // Before it stands the head of an operand that is all zeros, for those that were not given.
+    FIRST_SCALAR_WORD = OPERAND_HEAD_WORDS,
+};
 
-    FIRST_INTEGER_ARG = ARG_TOP_K,
-    FIRST_VECTOR_ARG = ARG_LOGITS,
-    FIRST_OUT = OUT_TOKENS,
-} OperandId;
-
-typedef enum {
-    FUNCTION_SAMPLE, // OUT_TOKENS, OUT_DENSE or both; masked_probs is OUT_DENSE alone
-    FUNCTION_MASK_LOGITS,
-    FUNCTION_SOFTMAX,
-    FUNCTION_LOG_SOFTMAX,
-    FUNCTION_LOGPROBS,
-    FUNCTION_VERIFY_DRAFT, // exactly two axes: [requests, K + 1]
-} Function;
-
-typedef enum { ORDER_JOINT, ORDER_VLLM, ORDER_TRANSFORMERS, ORDER_LLAMA_CPP } Order;
-
-// One call. Output rows are numbered in C order over `shape`. ARG_INDICES needs exactly one axis;
-// ARG_SLOTS needs one, or verify_draft's two.
+// Output rows are numbered in C order over `shape`. verify_draft has exactly the two axes [requests,
+// K + 1], and a job with ARG_INDICES or ARG_SLOTS otherwise has one.
 typedef struct {
     uint8_t function; // a Function
     uint8_t order;    // an Order
     bool keep_ties;
     bool from_logits;
-    bool seed_per_row; // Philox's lane is 0, not the row's (or request's) number
-    int32_t axes;      // 1 to JOB_AXES
+    bool seed_per_row; // so a draw does not depend on the row's (or request's) number
+    uint8_t axes;      // 1 to JOB_AXES
+    // The words hold scalars, then arrays, then on a GPU the data of small host arrays.
+    uint16_t first_array_word;
+    uint16_t first_data_word;
+    int32_t row_length;
+    int32_t elements_per_row; // about how many are read or written, to estimate the time by
+    // Where a call is split into several jobs: the number of row 0, and of a row's first draw.
+    uint32_t first_draw;
+    int64_t first_row;
     int64_t shape[JOB_AXES];
-    int64_t first_lane;  // the number of row 0, where a call is split into several jobs
-    uint32_t first_draw; // the number of a row's first token, likewise
-    int64_t logit_rows;
+    int64_t logit_rows; // along axis 0, for ARG_INDICES
     int64_t slot_count;
-    Operand operands[OPERAND_COUNT];
-    uint64_t *first_bad_row;             // the back end's own
-    char inline_bytes[JOB_INLINE_BYTES]; // the GPU back end's own; starts 8-aligned
+    uint64_t *first_bad_row;        // the back end's own
+    uint8_t word_of[OPERAND_COUNT]; // where each operand starts, or 0
+    uint64_t words[JOB_WORDS];
 } Job;
-
-// Sets one row, nothing given, and every default.
-void sampler_job_init(Job *job, Function function);
-
-// About how many elements of a row the job reads or writes, to estimate its time by.
-int sampler_elements_per_row(const Job *job);
-
-// ---- Faults ------------------------------------------------------------------------------------
 
 typedef enum {
     CAUSE_NONE,
@@ -138,34 +92,116 @@ typedef struct {
     Cause cause; // CAUSE_NONE unless a row that needed a token was bad, or any was too fine
 } BadRow;
 
-typedef struct {
-    OperandId operand;
-    int64_t row;       // the output row that would read the value; -1 for a scalar
-    int64_t position;  // in the vector; -1 for a number
-    Number value;      // real below FIRST_INTEGER_ARG, else integer
-    char accepted[96]; // completes "must be ...", for example "in [0, 1]"
-} RangeError;
+// ---- What the table says of an id --------------------------------------------------------------
 
-// Checks every setting and id that is a scalar or in PLACE_HOST, and that some row will use.
-bool sampler_check_ranges(const Job *job, RangeError *error);
-
-// ---- CPU ---------------------------------------------------------------------------------------
-
-// Call once before any job. `name` forces an instruction set; NULL takes the best. Returns false
-// for one that this build or this processor lacks.
-bool sampler_cpu_choose_isa(const char *name);
-const char *sampler_cpu_isa(void);
-// The usable instruction sets, best first; NULL past the last.
-const char *sampler_cpu_usable_isa(int index);
-
-void sampler_cpu_set_threads(int count);
-int sampler_cpu_threads(void);
-
-// Runs rows [begin, end), or for verify_draft those requests. Safe from many threads at once.
-sampler_status sampler_cpu_run(const Job *job, int64_t begin, int64_t end, BadRow *first_bad);
-
-#ifdef __cplusplus
+HOST_INLINE Number default_number(int id) {
+    Number number;
+    number.integer = 0;
+#define AS_REAL(ID, name, functions, traits, value, ...) \
+    if (id == ARG_##ID) number.real = (value);
+#define AS_INTEGER(ID, name, functions, traits, value, ...) \
+    if (id == ARG_##ID) number.integer = (value);
+    REAL_OPERANDS(AS_REAL)
+    INTEGER_OPERANDS(AS_INTEGER)
+#undef AS_REAL
+#undef AS_INTEGER
+    return number;
 }
-#endif
+
+// Whether an argument has any of these traits.
+HOST_INLINE bool has_trait(int id, unsigned wanted) {
+#define AS_TERM(ID, name, functions, traits, ...) || (id == ARG_##ID && ((traits) & wanted))
+    return false REAL_OPERANDS(AS_TERM) INTEGER_OPERANDS(AS_TERM) VECTOR_OPERANDS(AS_TERM);
+#undef AS_TERM
+}
+
+// Whether an argument's numbers, or its vectors' entries, must lie in this range.
+HOST_INLINE bool has_range(int id, ValueRange wanted) {
+#define OF_NUMBER(ID, name, functions, traits, value, range, ...) \
+    || (id == ARG_##ID && RANGE_##range == wanted)
+#define OF_VECTOR(ID, name, functions, traits, dtypes, length, range, ...) \
+    || (id == ARG_##ID && RANGE_##range == wanted)
+    return false REAL_OPERANDS(OF_NUMBER) INTEGER_OPERANDS(OF_NUMBER) VECTOR_OPERANDS(OF_VECTOR);
+#undef OF_NUMBER
+#undef OF_VECTOR
+}
+
+// As kernels see it, after rounding to float32.
+HOST_INLINE bool is_default(int id, Number number) {
+    const Number usual = default_number(id);
+    return id < FIRST_INTEGER_ARG ? (float)number.real == (float)usual.real : number.integer == usual.integer;
+}
+
+// ---- Reading a job -----------------------------------------------------------------------------
+
+HOST_INLINE bool job_has(const Job *job, int id) { return job->word_of[id] != 0; }
+
+HOST_INLINE bool job_has_array(const Job *job, int id) {
+    return job->word_of[id] >= job->first_array_word;
+}
+
+HOST_INLINE Scalar *scalar_at(const Job *job, int word) { return (Scalar *)&job->words[word]; }
+HOST_INLINE Operand *array_at(const Job *job, int word) { return (Operand *)&job->words[word]; }
+
+// For an operand that is no scalar. One that was not given has length 0, and no strides.
+HOST_INLINE Operand *job_array(const Job *job, int id) { return array_at(job, job->word_of[id]); }
+
+// For an operand that is an array, its default.
+HOST_INLINE Number job_scalar(const Job *job, int id) {
+    const bool is_scalar = job_has(job, id) && !job_has_array(job, id);
+    return is_scalar ? scalar_at(job, job->word_of[id])->number : default_number(id);
+}
+
+#define FOR_EACH_SCALAR(job, word) \
+    for (int word = FIRST_SCALAR_WORD; (word) < (job)->first_array_word; (word) += SCALAR_WORDS)
+#define FOR_EACH_ARRAY(job, word) \
+    for (int word = (job)->first_array_word; (word) < (job)->first_data_word; (word) += OPERAND_HEAD_WORDS + (job)->axes)
+
+HOST_INLINE bool job_has_array_with(const Job *job, unsigned traits) {
+    bool any = false;
+    FOR_EACH_ARRAY(job, word) any |= has_trait(array_at(job, word)->id, traits);
+    return any;
+}
+
+// Whether an argument with one of these traits may be other than its default in some row.
+HOST_INLINE bool job_may_use(const Job *job, unsigned traits) {
+    bool any = job_has_array_with(job, traits);
+    FOR_EACH_SCALAR(job, word) {
+        const Scalar *scalar = scalar_at(job, word);
+        any |= has_trait((int)scalar->id, traits) && !is_default((int)scalar->id, scalar->number);
+    }
+    return any;
+}
+
+HOST_INLINE int job_row_length(const Job *job) { return job->row_length; }
+
+HOST_INLINE int64_t job_rows(const Job *job) {
+    int64_t rows = 1;
+    for (int axis = 0; axis < job->axes; axis++) rows *= job->shape[axis];
+    return rows;
+}
+
+HOST_INLINE bool lies_in(const Job *job, ValueRange range, Number number) {
+    const float real = (float)number.real;
+    switch (range) {
+#define AS_CASE(name, test, its_limit, words) \
+    case RANGE_##name: { \
+        const int64_t limit = (its_limit); \
+        (void)limit; \
+        return (test); \
+    }
+        RANGES(AS_CASE)
+#undef AS_CASE
+    }
+    return false;
+}
+
+HOST_INLINE bool number_in_range(const Job *job, int id, Number number) {
+#define AS_BRANCH(name, ...) \
+    if (has_range(id, RANGE_##name)) return lies_in(job, RANGE_##name, number);
+    RANGES(AS_BRANCH)
+#undef AS_BRANCH
+    return true;
+}
 
 #endif

@@ -4,6 +4,7 @@
 
 #include <math.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -22,6 +23,13 @@
 #else
 #define IS_KNOWN(expression) __builtin_constant_p(expression)
 #define ANY_ALIGNMENT __attribute__((aligned(1), may_alias))
+#endif
+
+// For records that lie in an array of words. nvcc's device compiler only ever reads them.
+#ifdef __CUDA_ARCH__
+#define MAY_ALIAS
+#else
+#define MAY_ALIAS __attribute__((may_alias))
 #endif
 
 // For reading and writing callers' arrays, which on the host may start at any byte.

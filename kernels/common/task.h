@@ -4,8 +4,6 @@
 
 #include "elements.h"
 
-#include <float.h>
-
 typedef struct {
     int64_t number;
     int64_t at[JOB_AXES];
@@ -39,37 +37,21 @@ INLINE bool weighs_draft(const Task *task) {
     return task_strip(task, ARG_DRAFT_PROBS)->given && task_token(task) >= 0;
 }
 
-HOST_INLINE bool job_has(const Job *job, int id) {
-    return job->operands[id].place != PLACE_NONE;
-}
-
-HOST_INLINE bool differs_by_row(const Job *job, int id) {
-    return job->operands[id].place > PLACE_SCALAR;
-}
-
-HOST_INLINE int job_row_length(const Job *job) { return job->operands[ARG_LOGITS].length; }
-
-HOST_INLINE int64_t job_rows(const Job *job) {
-    int64_t rows = 1;
-    for (int axis = 0; axis < job->axes; axis++) rows *= job->shape[axis];
-    return rows;
-}
-
+// For an operand that is an array.
 INLINE char *operand_address(const Job *job, int id, const RowIndex *index) {
-    const Operand *operand = &job->operands[id];
+    const Operand *operand = job_array(job, id);
     int64_t first = operand->by_slot ? index->slot : index->at[0];
     if (id == ARG_LOGITS) first = index->source;
     int64_t offset = first * operand->stride[0];
-    for (int axis = 1; axis < JOB_AXES; axis++) offset += index->at[axis] * operand->stride[axis];
-    if (operand->place == PLACE_INLINE)
-        return (char *)job->inline_bytes + operand->scalar.integer + offset;
-    return operand->data + offset;
+    for (int axis = 1; axis < JOB_AXES; axis++)
+        if (axis < job->axes) offset += index->at[axis] * operand->stride[axis];
+    return operand->place == PLACE_INLINE ? (char *)job->words + operand->offset + offset : operand->data + offset;
 }
 
 INLINE Strip read_strip(const Job *job, int id, const RowIndex *index) {
-    const Operand *operand = &job->operands[id];
     Strip strip = {NULL, 0, 0, SAMPLER_FLOAT32, false, false};
-    if (operand->place == PLACE_NONE) return strip;
+    if (!job_has(job, id)) return strip;
+    const Operand *operand = job_array(job, id);
     strip.data = operand_address(job, id, index);
     strip.step = operand->step;
     strip.length = operand->length;
@@ -80,73 +62,26 @@ INLINE Strip read_strip(const Job *job, int id, const RowIndex *index) {
 }
 
 INLINE Number read_number(const Job *job, int id, const RowIndex *index) {
-    const Operand *operand = &job->operands[id];
-    Number number = operand->scalar;
-    if (operand->place > PLACE_SCALAR) {
-        const char *address = operand_address(job, id, index);
-        if (id < FIRST_INTEGER_ARG)
-            number.real = read_double(address, operand->dtype);
-        else
-            number.integer = read_integer(address, operand->dtype);
-        number.integer = read_once(number.integer);
-    } else if (id == ARG_HISTORY_LENGTH && operand->place == PLACE_NONE) {
-        number.integer = job->operands[ARG_HISTORY].length;
-    } else if (id == ARG_TOKEN && job->function == FUNCTION_VERIFY_DRAFT) {
-        const Strip draft = read_strip(job, ARG_DRAFT_TOKENS, index);
-        if (index->at[1] < draft.length)
-            number.integer = read_once(strip_integer(&draft, (int)index->at[1]));
-    }
+    if (!job_has_array(job, id)) return job_scalar(job, id);
+    const char *address = operand_address(job, id, index);
+    Number number;
+    if (id < FIRST_INTEGER_ARG)
+        number.real = read_double(address, job_array(job, id)->dtype);
+    else
+        number.integer = read_integer(address, job_array(job, id)->dtype);
+    number.integer = read_once(number.integer);
     return number;
 }
 
-// Lists of ids are padded with -1. A history may also hold placeholders, such as those of images.
+// The draft's token at a position of verify_draft; -1 at the last.
+INLINE int64_t read_draft_token(const Job *job, const RowIndex *index) {
+    const Strip draft = read_strip(job, ARG_DRAFT_TOKENS, index);
+    return index->at[1] < draft.length ? read_once(strip_integer(&draft, (int)index->at[1])) : -1;
+}
+
+// For an entry of the list of ids `source`. The table's ranges for lists need no more of a job.
 INLINE bool id_in_range(int source, int64_t id, int row_length) {
-    return id < row_length && (id >= -1 || source == ARG_HISTORY);
-}
-
-HOST_INLINE bool is_penalty(int id) {
-    return id >= ARG_REPETITION_PENALTY && id <= ARG_PRESENCE_PENALTY;
-}
-
-HOST_INLINE bool penalty_is_on(int id, float value) {
-    return value != (id == ARG_REPETITION_PENALTY ? 1.0F : 0.0F);
-}
-
-HOST_INLINE bool job_may_penalise(const Job *job) {
-    bool any = false;
-    for (int id = ARG_REPETITION_PENALTY; is_penalty(id); id++)
-        any |= differs_by_row(job, id) || penalty_is_on(id, (float)job->operands[id].scalar.real);
-    return any;
-}
-
-INLINE bool number_in_range(const Job *job, int id, Number number) {
-    const float real = id < FIRST_INTEGER_ARG ? (float)number.real : 0.0F;
-    if (is_penalty(id) && !job_has(job, ARG_HISTORY)) return !penalty_is_on(id, real);
-    switch (id) {
-    case ARG_TEMPERATURE:
-        return job->from_logits ? real >= 0.0F && real <= FLT_MAX : real == 0.0F || real == 1.0F;
-    case ARG_TOP_P:
-    case ARG_MIN_P: return real >= 0.0F && real <= 1.0F;
-    case ARG_UNIFORM: return number.real >= 0.0 && number.real < 1.0;
-    case ARG_SINK: return real <= FLT_MAX;
-    case ARG_REPETITION_PENALTY: return real > 0.0F && real <= FLT_MAX;
-    case ARG_FREQUENCY_PENALTY:
-    case ARG_PRESENCE_PENALTY: return fabsf(real) <= FLT_MAX;
-    case ARG_HISTORY_LENGTH:
-    case ARG_PROMPT_LENGTH:
-        return number.integer >= 0 && number.integer <= job->operands[ARG_HISTORY].length;
-    case ARG_INVALID_TOKEN:
-        return job->operands[OUT_TOKENS].dtype != SAMPLER_INT32 ||
-               number.integer == (int32_t)number.integer;
-    case ARG_TOKEN:
-        return id_in_range(id, number.integer, job_row_length(job)) ||
-               (number.integer == IGNORED_LABEL && job->function == FUNCTION_LOGPROBS);
-    case ARG_INDICES:
-        return !job_has(job, id) || (number.integer >= 0 && number.integer < job->logit_rows);
-    case ARG_SLOTS:
-        return !job_has(job, id) || (number.integer >= 0 && number.integer < job->slot_count);
-    default: return true;
-    }
+    return id < row_length && (id >= -1 || has_range(source, RANGE_TOKEN_OR_PLACEHOLDER));
 }
 
 // For a number in range.
@@ -204,8 +139,17 @@ INLINE bool map_row(const Job *job, RowIndex *index) {
     return in_range;
 }
 
-// Fills one operand's entry, so that GPU threads can share the work. `mapped` is map_row's
-// result. Returns false where the row is bad.
+// Each position of a draft has that position's token as ARG_TOKEN. Returns false where it is out of
+// range.
+INLINE bool fill_draft_token(Task *task, const Job *job, const RowIndex *index) {
+    const int64_t token = read_draft_token(job, index);
+    const bool in_range = id_in_range(ARG_DRAFT_TOKENS, token, job->row_length);
+    task->settings[ARG_TOKEN].integer = in_range ? token : -1;
+    return in_range;
+}
+
+// Fills one operand's entry, so that GPU threads can share the work. `mapped` is map_row's result.
+// Returns false where the row is bad. The host has checked every scalar.
 INLINE bool fill_task(Task *task, const Job *job, int id, const RowIndex *index, bool mapped) {
     if (id >= FIRST_VECTOR_ARG) {
         task->strips[id - FIRST_VECTOR_ARG] = read_strip(job, id, index);
@@ -213,9 +157,10 @@ INLINE bool fill_task(Task *task, const Job *job, int id, const RowIndex *index,
     }
     // What a bad row gets in place of an invalid_token that does not fit.
     task->settings[id].integer = -1;
-    if (!mapped && job->operands[id].by_slot) return false;
+    const bool is_array = job_has_array(job, id);
+    if (is_array && !mapped && job_array(job, id)->by_slot) return false;
     const Number number = read_number(job, id, index);
-    if (!number_in_range(job, id, number)) return false;
+    if (is_array && !number_in_range(job, id, number)) return false;
     task->settings[id] = setting_of(id, number);
     return mapped;
 }

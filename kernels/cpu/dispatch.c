@@ -3,19 +3,25 @@
 #define _GNU_SOURCE // NOLINT(bugprone-reserved-identifier): for sched_getaffinity
 #endif
 
+#include "cpu.h"
+
 #include "../common/bad_row.h"
+#include "../errors.h"
 #include "backend.h"
 #include "float_mode.h"
 #include "pool.h"
 
 #include <sched.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 enum {
     // Memory is the limit well before this many threads.
     MOST_DEFAULT_THREADS = 16,
+    MOST_THREADS = 1024,
     // Work is counted in elements. A thread must get enough to repay waking it.
     WORK_PER_ROW = 512,
     WORK_PER_DRAW = 64,
@@ -52,7 +58,7 @@ static const Isa isas[] = {
     {"scalar", sampler_run_scalar, always},
 };
 
-static const Isa *chosen_isa;
+static _Atomic(const Isa *) chosen_isa; // NULL until it is set or first asked for
 static atomic_int thread_limit; // 0 until it is set or first asked for
 
 static const Isa *usable_isa(int index) {
@@ -66,14 +72,27 @@ const char *sampler_cpu_usable_isa(int index) {
     return isa ? isa->name : NULL;
 }
 
-bool sampler_cpu_choose_isa(const char *name) {
-    const Isa *isa = usable_isa(0);
-    for (int i = 1; isa && name && strcmp(isa->name, name) != 0; i++) isa = usable_isa(i);
-    if (isa) chosen_isa = isa;
-    return isa != NULL;
+// `what` names the setting in an error.
+static sampler_status choose_isa(const char *what, const char *name) {
+    char names[64] = "";
+    for (int i = 0; usable_isa(i); i++) {
+        if (!name || !*name || strcmp(usable_isa(i)->name, name) == 0) {
+            chosen_isa = usable_isa(i);
+            return SAMPLER_OK;
+        }
+        const size_t used = strlen(names);
+        (void)snprintf(names + used, sizeof names - used, "%s'%s'", i ? ", " : "", usable_isa(i)->name);
+    }
+    return wrong_value("%s must be one of [%s] here, got '%s'", what, names, name);
 }
 
-const char *sampler_cpu_isa(void) { return chosen_isa->name; }
+sampler_status sampler_set_cpu_isa(const char *name) { return choose_isa("the instruction set", name); }
+
+const char *sampler_cpu_isa(void) {
+    static const char variable[] = "SAMPLER_CPU_ISA";
+    if (!chosen_isa && choose_isa(variable, getenv(variable)) != SAMPLER_OK) return NULL;
+    return ((const Isa *)chosen_isa)->name;
+}
 
 static long usable_processors(void) {
 #ifdef __linux__
@@ -83,9 +102,13 @@ static long usable_processors(void) {
     return sysconf(_SC_NPROCESSORS_ONLN);
 }
 
-void sampler_cpu_set_threads(int count) { thread_limit = count; }
+sampler_status sampler_set_threads(int count) {
+    if (count < 1 || count > MOST_THREADS) return wrong_value("n must be in [1, %d], got %d", MOST_THREADS, count);
+    thread_limit = count;
+    return SAMPLER_OK;
+}
 
-int sampler_cpu_threads(void) {
+int sampler_threads(void) {
     if (thread_limit == 0) {
         const long processors = usable_processors();
         thread_limit = processors < MOST_DEFAULT_THREADS ? (int)processors : MOST_DEFAULT_THREADS;
@@ -104,7 +127,7 @@ typedef struct {
 
 static bool run_in_default_mode(const Job *job, int64_t begin, int64_t end) {
     const uint64_t mode = enter_default_float_mode();
-    const bool had_memory = chosen_isa->run(job, begin, end);
+    const bool had_memory = ((const Isa *)chosen_isa)->run(job, begin, end);
     leave_default_float_mode(mode);
     return had_memory;
 }
@@ -126,11 +149,11 @@ static void take_shares(void *argument) {
 
 static bool run_on_threads(const Job *job, int64_t begin, int64_t end) {
     const int64_t rows = end - begin;
-    int64_t row_work = (int64_t)WORK_PER_ROW + sampler_elements_per_row(job) +
-                       (int64_t)WORK_PER_DRAW * job->operands[OUT_TOKENS].length;
+    int64_t row_work = (int64_t)WORK_PER_ROW + job->elements_per_row +
+                       (int64_t)WORK_PER_DRAW * job_array(job, OUT_TOKENS)->length;
     if (job->function == FUNCTION_VERIFY_DRAFT) row_work *= job->shape[1];
     int64_t threads = rows < 2 ? 1 : rows / (WORK_PER_THREAD / row_work + 1);
-    if (threads > 1 && threads > sampler_cpu_threads()) threads = sampler_cpu_threads();
+    if (threads > 1 && threads > sampler_threads()) threads = sampler_threads();
     if (threads <= 1) return run_in_default_mode(job, begin, end);
 
     Deal deal = {job, end, WORK_PER_SHARE / row_work + 1, 2 * threads, begin, false};
@@ -138,13 +161,14 @@ static bool run_on_threads(const Job *job, int64_t begin, int64_t end) {
     return !deal.out_of_memory;
 }
 
-sampler_status sampler_cpu_run(const Job *job, int64_t begin, int64_t end, BadRow *first_bad) {
+sampler_status cpu_run(Job *job, int64_t begin, int64_t end, BadRow *first_bad) {
+    if (!sampler_cpu_isa()) return SAMPLER_WRONG_VALUE;
     uint64_t record = NO_BAD_ROW;
-    Job recording;
-    memcpy(&recording, job, offsetof(Job, inline_bytes));
-    recording.first_bad_row = &record;
-    const bool had_memory = run_on_threads(&recording, begin, end);
+    job->first_bad_row = &record;
+    const bool had_memory = run_on_threads(job, begin, end);
+    job->first_bad_row = NULL;
     sampler_trim_thread_scratch();
     *first_bad = bad_row_of(record);
-    return had_memory ? SAMPLER_OK : SAMPLER_NO_MEMORY;
+    if (had_memory) return SAMPLER_OK;
+    return fail(SAMPLER_NO_MEMORY, "the host has no working memory for rows of %d entries", job->row_length);
 }

@@ -121,12 +121,12 @@ INLINE bool allocate_row(Row *row, const Job *job) {
     row->blocks = divide_up(row->length, BLOCK);
     row->from_logits = job->from_logits;
     row->writes_probs = job_has(job, OUT_DENSE) &&
-                        (job->function == FUNCTION_SAMPLE || job->function == FUNCTION_SOFTMAX);
-    const int token_bytes = element_bytes(job->operands[ARG_LOGITS].dtype) +
-                            element_bytes(job->operands[OUT_DENSE].dtype);
+                        ((IN(SAMPLE) | IN(MASKED_PROBS) | IN(SOFTMAX)) >> job->function & 1);
+    const int token_bytes = element_bytes(job_array(job, ARG_LOGITS)->dtype) +
+                            element_bytes(job_array(job, OUT_DENSE)->dtype);
     row->fits_cache = job_rows(job) * row->length <= USABLE_CACHE_BYTES / token_bytes;
     row->is_all_listed = job_has(job, ARG_ALLOWED_IDS) &&
-                         job->operands[ARG_ALLOWED_IDS].length <= row->length / TOKENS_PER_LISTED;
+                         job_array(job, ARG_ALLOWED_IDS)->length <= row->length / TOKENS_PER_LISTED;
     row->upcoming_bytes = 0;
     row->drafts = (Drafts){0};
     char *memory = sampler_thread_scratch(lay_out(row, job, NULL));

@@ -9,38 +9,47 @@
 
 #include "../common/functions.h"
 
-static void run_output_row(Row *row, const Job *job, RowIndex index) {
-    Task task;
+// Fills in what all rows share: the defaults, and then the scalars.
+INLINE void start_task(Task *task, const Job *job) {
+    memset(task->strips, 0, sizeof task->strips);
+#pragma GCC unroll 256
+    for (int id = 0; id < FIRST_VECTOR_ARG; id++) task->settings[id] = setting_of(id, default_number(id));
+    FOR_EACH_SCALAR(job, word) {
+        const Scalar *scalar = scalar_at(job, word);
+        task->settings[scalar->id] = setting_of((int)scalar->id, scalar->number);
+    }
+}
+
+static void run_output_row(Row *row, const Job *job, Task *task, RowIndex index) {
     const bool mapped = map_row(job, &index);
-    task.index = index;
-    bool in_range = true;
-#pragma GCC unroll 32
-    for (int id = 0; id < OPERAND_COUNT; id++)
-        in_range &= fill_task(&task, job, id, &index, mapped);
-    row->task = &task;
-    run_row(row, job, &task, in_range);
-    if (job->function == FUNCTION_VERIFY_DRAFT && task_token(&task) >= 0)
-        count_draft(&row->drafts, task_token(&task));
-    row->task = NULL;
+    const bool verifies = job->function == FUNCTION_VERIFY_DRAFT;
+    task->index = index;
+    bool in_range = !verifies || fill_draft_token(task, job, &index);
+    FOR_EACH_ARRAY(job, word) in_range &= fill_task(task, job, array_at(job, word)->id, &index, mapped);
+    run_row(row, job, task, in_range);
+    if (verifies && task_token(task) >= 0) count_draft(&row->drafts, task_token(task));
 }
 
 // Positions past the first refusal are never judged.
-static void run_request(Row *row, const Job *job, int64_t request) {
+static void run_request(Row *row, const Job *job, Task *task, int64_t request) {
     RowIndex index = unmapped_row(job, request * job->shape[1]);
     for (row->drafts.count = 0; index.at[0] == request; advance_row(job, &index)) {
-        run_output_row(row, job, index);
+        run_output_row(row, job, task, index);
         if (!settle_position(job, index)) return;
     }
 }
 
 bool RUN_ROWS(const Job *job, int64_t begin, int64_t end) {
+    Task task;
+    start_task(&task, job);
     Row row;
+    row.task = &task;
     if (!allocate_row(&row, job)) return false;
     const bool has_short_rows = takes_short_rows(job);
     for (int64_t number = begin; number < end; number++) {
         if (has_short_rows && (number = run_short_rows(&row, job, number, end)) == end) break;
         if (job->function == FUNCTION_VERIFY_DRAFT) {
-            run_request(&row, job, number);
+            run_request(&row, job, &task, number);
             continue;
         }
         const RowIndex index = unmapped_row(job, number);
@@ -48,8 +57,8 @@ bool RUN_ROWS(const Job *job, int64_t begin, int64_t end) {
         advance_row(job, &next);
         const bool has_next = next.number < end && !row.is_all_listed && map_row(job, &next);
         row.upcoming = has_next ? operand_address(job, ARG_LOGITS, &next) : NULL;
-        row.upcoming_bytes = has_next ? row.length * job->operands[ARG_LOGITS].step : 0;
-        run_output_row(&row, job, index);
+        row.upcoming_bytes = has_next ? row.length * job_array(job, ARG_LOGITS)->step : 0;
+        run_output_row(&row, job, &task, index);
     }
     return true;
 }

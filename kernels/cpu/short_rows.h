@@ -14,19 +14,15 @@ _Static_assert(2 * LONGEST_SHORT_ROW <= BUFFER_BLOCKS * BLOCK, "weights and a co
 INLINE bool takes_short_rows(const Job *job) {
     if (job_row_length(job) > LONGEST_SHORT_ROW) return false;
     if (is_softmax(job)) return true;
-    if (job->function != FUNCTION_SAMPLE || !job->from_logits) return false;
     const Filters filters = filters_of_all_rows(job);
-    if (job_has(job, OUT_TOKENS)) {
-        if (filters.top_k != 1 || filters.keep_ties || job->operands[OUT_TOKENS].length != 1 ||
-            job_has(job, OUT_DENSE))
-            return false;
-    } else if (filters.top_k > 0 || filters.top_p != TOP_P_OFF || filters.min_p > 0.0F ||
-               differs_by_row(job, ARG_TOP_K) || differs_by_row(job, ARG_TOP_P) ||
-               differs_by_row(job, ARG_MIN_P)) {
-        return false;
-    }
-    return !job_has(job, ARG_INDICES) && !job_has(job, ARG_SLOTS) && !job_has(job, ARG_BIAS) &&
-           !job_may_penalise(job) && !job_has(job, ARG_ALLOWED) && !job_has(job, ARG_ALLOWED_IDS);
+    const bool is_greedy = job->function == FUNCTION_SAMPLE && filters.top_k == 1 && !filters.keep_ties &&
+                           job_array(job, OUT_TOKENS)->length == 1 && !job_has(job, OUT_DENSE);
+    const bool is_unfiltered = job->function == FUNCTION_MASKED_PROBS && keeps_every_token(&filters) && !job_has_array_with(job, IS_FILTER);
+    return (is_greedy || is_unfiltered) && job->from_logits && !job_may_use(job, SAMPLER_EDIT | IS_MAP);
+}
+
+INLINE bool varies_along(const Job *job, int id, int axis) {
+    return job_has_array(job, id) && job_array(job, id)->stride[axis] != 0;
 }
 
 // How many of the first `rows` lose nothing by being rounded to float32.
@@ -93,12 +89,12 @@ static int64_t run_short_rows(const Row *row, const Job *job, int64_t number, in
     const int axis = job->axes - 1;
     const int result = job_has(job, OUT_TOKENS) ? OUT_TOKENS : OUT_DENSE;
     const int at_once = smaller(SHORT_ROWS_AT_ONCE, LONGEST_SHORT_ROW / whole_vectors(row->length));
-    ShortBatch batch = {.logits_stride = job->operands[ARG_LOGITS].stride[axis],
-                        .results_stride = job->operands[result].stride[axis],
+    ShortBatch batch = {.logits_stride = job_array(job, ARG_LOGITS)->stride[axis],
+                        .results_stride = job_array(job, result)->stride[axis],
                         .length = row->length,
                         .settings = settings,
-                        .settings_vary = job->operands[ARG_TEMPERATURE].stride[axis] != 0 ||
-                                         job->operands[ARG_SINK].stride[axis] != 0,
+                        .settings_vary = varies_along(job, ARG_TEMPERATURE, axis) ||
+                                         varies_along(job, ARG_SINK, axis),
                         .maxima = maxima,
                         .weights = row->buffer};
     while (number < end) {

@@ -3,7 +3,6 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
-#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,31 +27,20 @@ static struct {
 
 static pthread_once_t cuda_started = PTHREAD_ONCE_INIT;
 static pthread_mutex_t preparing = PTHREAD_MUTEX_INITIALIZER;
-static _Thread_local char error_text[1024];
 
 // ---- Errors ------------------------------------------------------------------------------------
-
-const char *sampler_gpu_error(void) { return error_text; }
-
-sampler_status gpu_failure(sampler_status status, const char *format, ...) {
-    va_list values;
-    va_start(values, format);
-    (void)vsnprintf(error_text, sizeof error_text, format, values);
-    va_end(values);
-    return status;
-}
 
 // CUDA has one error for a driver that is missing and for one that is too old.
 static sampler_status driver_failure(void) {
     enum { OLDEST_CUDA = 12000 };
     int version = 0;
     if (cudaDriverGetVersion(&version) != cudaSuccess || version == 0)
-        return gpu_failure(SAMPLER_CUDA_ERROR, "no NVIDIA driver is installed (CUDA error 35)");
+        return fail(SAMPLER_CUDA_ERROR, "no NVIDIA driver is installed (CUDA error 35)");
     const char *advice =
         version >= OLDEST_CUDA
             ? "update it, or build sampler with nvcc 12, as its README shows under \"CUDA 12\""
             : "update it, as no build of sampler runs on a driver before 525";
-    return gpu_failure(SAMPLER_CUDA_ERROR,
+    return fail(SAMPLER_CUDA_ERROR,
                        "the NVIDIA driver is too old (CUDA error 35): it runs CUDA %d.%d, and this "
                        "build needs CUDA %d; %s",
                        version / 1000, version % 1000 / 10, CUDART_VERSION / 1000, advice);
@@ -61,7 +49,7 @@ static sampler_status driver_failure(void) {
 static sampler_status status_of(cudaError_t error) {
     if (error == cudaSuccess) return SAMPLER_OK;
     if (error == cudaErrorInsufficientDriver) return driver_failure();
-    return gpu_failure(error == cudaErrorMemoryAllocation ? SAMPLER_NO_MEMORY : SAMPLER_CUDA_ERROR,
+    return fail(error == cudaErrorMemoryAllocation ? SAMPLER_NO_MEMORY : SAMPLER_CUDA_ERROR,
                        "%s (CUDA error %d)%s", cudaGetErrorString(error), (int)error,
                        error == cudaErrorNoKernelImageForDevice
                            ? "; this build has " SAMPLER_CUDA_ARCHITECTURES
@@ -95,7 +83,7 @@ static sampler_status start_cuda(void) {
 static sampler_status check_device(int device) {
     sampler_status status = start_cuda();
     if (status != SAMPLER_OK || (device >= 0 && device < cuda.device_count)) return status;
-    return gpu_failure(SAMPLER_WRONG_VALUE, "there is no device cuda:%d; the last GPU here is cuda:%d",
+    return fail(SAMPLER_WRONG_VALUE, "there is no device cuda:%d; the last GPU here is cuda:%d",
                        device, cuda.device_count - 1);
 }
 
@@ -175,7 +163,7 @@ sampler_status sampler_gpu_describe(int device, sampler_gpu_info *info) {
     return SAMPLER_OK;
 }
 
-sampler_status sampler_gpu_current_device(int *device) {
+sampler_status gpu_current_device(int *device) {
     *device = 0;
     sampler_status status = start_cuda();
     // With no context the runtime would name the device of our own last visit.

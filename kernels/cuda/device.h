@@ -4,6 +4,8 @@
 
 #include "launch.h"
 
+#include "../errors.h"
+
 // While a visit lasts its device is current, and the thread's calls cannot break a capture of some
 // other stream. All CUDA work happens inside one.
 typedef struct {
@@ -17,9 +19,6 @@ typedef struct {
 sampler_status begin_visit(int device, Visit *visit);
 // Returns the status for `error`, the outcome of the visit's work.
 sampler_status end_visit(Visit *visit, cudaError_t error);
-
-// Sets the thread's error text.
-__attribute__((format(printf, 2, 3))) sampler_status gpu_failure(sampler_status status, const char *format, ...);
 
 cudaError_t stream_is_capturing(cudaStream_t stream, bool *capturing);
 

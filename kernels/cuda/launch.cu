@@ -107,19 +107,21 @@ static bool reads_rows_once(const Job *job) {
 
 // Draft tokens count, as each position takes its own as a setting.
 static bool settings_may_change(const Job *job) {
-    bool any = job->operands[ARG_DRAFT_TOKENS].place == PLACE_DEVICE;
-    for (int id = 0; id < FIRST_VECTOR_ARG; id++) any |= job->operands[id].place == PLACE_DEVICE;
+    bool any = false;
+    FOR_EACH_ARRAY(job, word) {
+        const Operand *array = array_at(job, word);
+        any |= array->place == PLACE_DEVICE && (array->id < FIRST_VECTOR_ARG || array->id == ARG_DRAFT_TOKENS);
+    }
     return any;
 }
 
-static int logits_dtype(const Job *job) { return kernel_dtype(job->operands[ARG_LOGITS].dtype); }
+static int logits_dtype(const Job *job) { return kernel_dtype(job_array(job, ARG_LOGITS)->dtype); }
 
 static int patch_capacity(const Job *job, int cluster_shift) {
-    const Operand *operands = job->operands;
-    int64_t ids = operands[ARG_BIAS_IDS].length;
-    if (job_may_penalise(job))
-        ids += (int64_t)operands[ARG_HISTORY].length + operands[ARG_DRAFT_TOKENS].length;
-    if (job_has(job, ARG_ALLOWED_IDS)) ids = larger(1, operands[ARG_ALLOWED_IDS].length);
+    int64_t ids = job_array(job, ARG_BIAS_IDS)->length;
+    if (job_may_use(job, IS_PENALTY))
+        ids += (int64_t)job_array(job, ARG_HISTORY)->length + job_array(job, ARG_DRAFT_TOKENS)->length;
+    if (job_has(job, ARG_ALLOWED_IDS)) ids = larger(1, job_array(job, ARG_ALLOWED_IDS)->length);
     const int positions = 32 * slice_words(job_row_length(job), logits_dtype(job), cluster_shift);
     return ids < positions ? (int)ids : positions;
 }
@@ -167,7 +169,7 @@ static int choose_cluster_shift(const Job *job, const Card *card, const LaunchOv
 // Idle multiprocessors share a row's many draws, unless the row may be overwritten meanwhile.
 static int choose_replicas(const Job *job, const Card *card) {
     if (job_has(job, OUT_DENSE)) return 1;
-    return larger(1, smaller(job->operands[OUT_TOKENS].length / THREADS,
+    return larger(1, smaller(job_array(job, OUT_TOKENS)->length / THREADS,
                              (int)(card->resident_clusters[0] / job_rows(job))));
 }
 
@@ -215,7 +217,7 @@ static cudaError_t launch_rows(Launch *launch, const Card *card, const LaunchOve
 // The threads that a short row needs, as a power of two. Rows that may start inside a vector need
 // room for that.
 static int team_shift(const Job *job) {
-    const Operand *logits = &job->operands[ARG_LOGITS];
+    const Operand *logits = job_array(job, ARG_LOGITS);
     uintptr_t offsets = (uintptr_t)logits->data;
     for (int axis = 0; axis < job->axes; axis++) offsets |= (uintptr_t)logits->stride[axis];
     const int lead = offsets % VECTOR_BYTES ? vector_elements(logits_dtype(job)) - 1 : 0;

@@ -4,25 +4,25 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-static MemoryKind kind_of(enum cudaMemoryType type) {
+static sampler_memory kind_of(enum cudaMemoryType type) {
     switch (type) {
-    case cudaMemoryTypeHost: return MEMORY_PINNED;
-    case cudaMemoryTypeManaged: return MEMORY_MANAGED;
-    case cudaMemoryTypeDevice: return MEMORY_DEVICE;
-    default: return MEMORY_PAGEABLE;
+    case cudaMemoryTypeHost: return SAMPLER_HOST;
+    case cudaMemoryTypeManaged: return SAMPLER_MANAGED;
+    case cudaMemoryTypeDevice: return SAMPLER_DEVICE;
+    default: return SAMPLER_PAGEABLE;
     }
 }
 
-sampler_status sampler_gpu_locate(int device, const void *pointer, GpuMemory *memory) {
+sampler_status sampler_gpu_locate(int device, const void *pointer, sampler_memory *memory, void **address) {
     Visit visit;
     sampler_status status = begin_visit(device, &visit);
     if (status != SAMPLER_OK) return status;
     struct cudaPointerAttributes found = {0};
     cudaError_t error = cudaPointerGetAttributes(&found, pointer);
-    *memory = (GpuMemory){kind_of(found.type), found.device, found.devicePointer};
+    *memory = kind_of(found.type);
     // Memory that is pinned but not mapped for this device has to be copied like any other.
-    if (memory->kind == MEMORY_PINNED && !memory->address) memory->kind = MEMORY_PAGEABLE;
-    if (memory->kind == MEMORY_PAGEABLE) memory->address = NULL;
+    if (*memory == SAMPLER_HOST && !found.devicePointer) *memory = SAMPLER_PAGEABLE;
+    *address = *memory == SAMPLER_PAGEABLE ? NULL : found.devicePointer;
     return end_visit(&visit, error);
 }
 
@@ -73,7 +73,7 @@ sampler_status sampler_gpu_allocate(sampler_queue queue, size_t bytes, void **po
     }
     status = end_visit(&visit, error);
     if (status != SAMPLER_OK || !capturing) return status;
-    return gpu_failure(SAMPLER_WRONG_VALUE, "a result for this kind of array cannot be allocated during "
+    return fail(SAMPLER_WRONG_VALUE, "a result for this kind of array cannot be allocated during "
                                        "a CUDA graph capture; pass `out`");
 }
 

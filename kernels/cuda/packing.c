@@ -5,9 +5,8 @@
 enum { VECTOR_AXIS = PACKING_AXES - 1 };
 
 static int64_t entries_along(const Job *job, OperandId id, int axis) {
-    const Operand *operand = &job->operands[id];
+    const Operand *operand = job_array(job, id);
     if (axis == VECTOR_AXIS) return operand->length;
-    if (axis >= job->axes) return 1;
     if (axis == 0 && operand->by_slot) return job->slot_count;
     if (axis == 0 && id == ARG_LOGITS && job_has(job, ARG_INDICES)) return job->logit_rows;
     if (axis == 1 && id == ARG_DRAFT_PROBS) return job->shape[1] - 1;
@@ -15,11 +14,13 @@ static int64_t entries_along(const Job *job, OperandId id, int axis) {
 }
 
 Packing plan_packing(Job *job, OperandId id) {
-    Operand *operand = &job->operands[id];
+    Operand *operand = job_array(job, id);
     size_t element = (size_t)element_bytes(operand->dtype);
     Packing packing = {
         .host = operand->data, .element_bytes = element, .bytes = element, .is_dense = true};
     for (int axis = VECTOR_AXIS; axis >= 0; axis--) {
+        packing.extent[axis] = 1;
+        if (axis != VECTOR_AXIS && axis >= job->axes) continue;
         int64_t *stride = axis == VECTOR_AXIS ? &operand->step : &operand->stride[axis];
         int64_t extent = entries_along(job, id, axis);
         bool broadcast = *stride == 0 && extent > 1;

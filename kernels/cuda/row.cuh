@@ -104,7 +104,7 @@ typedef struct {
     int replicas;
     bool from_logits;
     bool edited;
-    bool operand_in_range[WARP_LANES];
+    bool is_in_range[WARPS]; // as far as each warp's operands go
 
     // From the first pass.
     union {
@@ -150,7 +150,7 @@ typedef struct {
 } OnChip;
 
 static_assert(sizeof(OnChip) <= 49 << 10, "two blocks fit the 100 KB of a consumer card's SM");
-static_assert((int)OPERAND_COUNT <= WARP_LANES, "one vote judges all operands");
+static_assert((int)OPERAND_COUNT <= THREADS, "a thread fills in each operand");
 
 DEVICE OnChip *on_chip() { return (OnChip *)block_memory(); }
 

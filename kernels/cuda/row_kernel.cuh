@@ -8,7 +8,7 @@
 
 #include "../common/functions.h"
 
-enum { CACHE_LINE_BYTES = 128, THREADS_PER_OPERAND = THREADS / WARP_LANES };
+enum { CACHE_LINE_BYTES = 128 };
 
 DEVICE void prefetch_start(OperandId id) {
     const Strip *source = strip(id);
@@ -30,7 +30,7 @@ DEVICE void copy_first_blocks_task(const Launch *launch, int rank) {
         chip->task.settings[id] = first->task.settings[id];
     else if (id < OPERAND_COUNT)
         chip->task.strips[id - FIRST_VECTOR_ARG] = first->task.strips[id - FIRST_VECTOR_ARG];
-    if (id < WARP_LANES) chip->operand_in_range[id] = first->operand_in_range[id];
+    if (id < WARPS) chip->is_in_range[id] = first->is_in_range[id];
     if (id == THREADS - 1) {
         // The first block's slice starts in the row that it chose, which fixes every other slice.
         Strip logits = *task_strip(&first->task, ARG_LOGITS);
@@ -58,10 +58,15 @@ DEVICE bool read_task(const Launch *launch) {
                         slice.first_whole + thread_index() * (CACHE_LINE_BYTES / VECTOR_BYTES));
 
     // Operands are spread over the warps, so that their cache misses overlap.
-    if (thread_index() % THREADS_PER_OPERAND == 0 && (rank == 0 || !launch->settings_may_change)) {
-        const int id = thread_index() / THREADS_PER_OPERAND;
-        chip->operand_in_range[id] =
-            id >= OPERAND_COUNT || fill_task(&chip->task, job, id, &index, mapped);
+    if (rank == 0 || !launch->settings_may_change) {
+        const int id = lane_index() * WARPS + warp_index();
+        bool in_range = true;
+        if (id == ARG_TOKEN && job->function == FUNCTION_VERIFY_DRAFT)
+            in_range = fill_draft_token(&chip->task, job, &index);
+        else if (id < OPERAND_COUNT)
+            in_range = fill_task(&chip->task, job, id, &index, mapped);
+        in_range = !warp_ballot(!in_range);
+        if (lane_index() == 0) chip->is_in_range[warp_index()] = in_range;
     }
     if (thread_index() == THREADS - 1) {
         chip->task.index = index;
@@ -81,7 +86,7 @@ DEVICE bool read_task(const Launch *launch) {
     chip->groups_by_depth[thread_index()] = 0;
     if (launch->settings_may_change) copy_first_blocks_task<DTYPE>(launch, rank);
     block_sync(); // all of this is written before any is read
-    return !warp_ballot(!chip->operand_in_range[lane_index()]);
+    return !warp_ballot(!chip->is_in_range[lane_index() % WARPS]);
 }
 
 // Returns false if this thread saw an id out of range.

@@ -33,28 +33,31 @@ static size_t round_up(size_t bytes, size_t multiple) {
     return (bytes + multiple - 1) / multiple * multiple;
 }
 
+static void stage_operand(Job *job, OperandId id, size_t *job_bytes, Stage *stage) {
+    Operand *operand = job_array(job, id);
+    if (operand->place != PLACE_HOST) return;
+    Packing packing = plan_packing(job, id);
+    if (id < FIRST_OUT && packing.bytes <= sizeof job->words - *job_bytes) {
+        pack(&packing, (char *)job->words + *job_bytes);
+        operand->place = PLACE_INLINE;
+        operand->offset = (int64_t)*job_bytes;
+        *job_bytes += round_up(packing.bytes, sizeof *job->words);
+    } else {
+        size_t offset = round_up(stage->bytes, STAGED_ALIGNMENT);
+        stage->operands[stage->count++] = (Staged){id, offset, packing};
+        stage->bytes = offset + packing.bytes;
+        stage->has_results |= id >= FIRST_OUT;
+    }
+}
+
+// Numbers come first, as they are small, and results last.
 static void plan_stage(Job *job, Stage *stage) {
     stage->bytes = 0;
     stage->count = 0;
     stage->has_results = false;
-    size_t inline_used = 0;
-    for (OperandId id = 0; id < OPERAND_COUNT; id++) {
-        Operand *operand = &job->operands[id];
-        if (operand->place != PLACE_HOST) continue;
-        Packing packing = plan_packing(job, id);
-        if (id < FIRST_OUT && inline_used + packing.bytes <= JOB_INLINE_BYTES) {
-            pack(&packing, job->inline_bytes + inline_used);
-            operand->place = PLACE_INLINE;
-            operand->data = NULL;
-            operand->scalar.integer = (int64_t)inline_used;
-            inline_used += round_up(packing.bytes, sizeof(Number));
-        } else {
-            size_t offset = round_up(stage->bytes, STAGED_ALIGNMENT);
-            stage->operands[stage->count++] = (Staged){id, offset, packing};
-            stage->bytes = offset + packing.bytes;
-            stage->has_results |= id >= FIRST_OUT;
-        }
-    }
+    size_t job_bytes = job->first_data_word * sizeof *job->words;
+    for (OperandId id = 0; id < OPERAND_COUNT; id++)
+        if (job_has_array(job, id)) stage_operand(job, id, &job_bytes, stage);
 }
 
 // ---- Results stay on the GPU: nothing waits -----------------------------------------------------
@@ -114,7 +117,7 @@ static cudaError_t run_and_fetch(Job *job, const Stage *stage, const Card *card,
 
 // ---- Either way --------------------------------------------------------------------------------
 
-static cudaError_t run_with_host_operands(Job *job, const Card *card, sampler_queue queue,
+static cudaError_t stage_and_launch(Job *job, const Card *card, sampler_queue queue,
                                           BadRow *first_bad) {
     Stage stage;
     plan_stage(job, &stage);
@@ -125,7 +128,7 @@ static cudaError_t run_with_host_operands(Job *job, const Card *card, sampler_qu
         (void **)&stage.block, word_offset + sizeof(uint64_t), card->pool, queue.stream);
     if (error) return error;
     for (int i = 0; i < stage.count; i++) {
-        Operand *operand = &job->operands[stage.operands[i].id];
+        Operand *operand = job_array(job, stage.operands[i].id);
         operand->place = PLACE_DEVICE;
         operand->data = stage.block + stage.operands[i].offset;
     }
@@ -140,35 +143,10 @@ static cudaError_t run_with_host_operands(Job *job, const Card *card, sampler_qu
     return error ? error : freeing;
 }
 
-static OperandId first_host_operand(const Job *job) {
-    OperandId id = 0;
-    while (id < OPERAND_COUNT && job->operands[id].place != PLACE_HOST) id++;
-    return id;
-}
-
-sampler_status sampler_gpu_run(Job *job, sampler_queue queue, GpuOutcome *outcome) {
-    *outcome = (GpuOutcome){.first_bad = {.cause = CAUSE_NONE}, .refused = OPERAND_COUNT};
-    job->first_bad_row = NULL;
+sampler_status gpu_run(Job *job, sampler_queue queue, BadRow *first_bad) {
+    // A history that no row reads is not worth copying.
+    if (job_has(job, ARG_HISTORY) && !job_may_use(job, IS_PENALTY)) job_array(job, ARG_HISTORY)->place = PLACE_DEVICE;
     Visit visit;
-    sampler_status status = begin_visit(queue.device, &visit);
-    if (status != SAMPLER_OK) return status;
-    if (job_rows(job) == 0) return end_visit(&visit, cudaSuccess);
-
-    // A history that no row reads is not worth copying. Its length still bounds history_length.
-    Operand *history = &job->operands[ARG_HISTORY];
-    if (history->place == PLACE_HOST && !job_may_penalise(job)) history->place = PLACE_NONE;
-
-    OperandId on_host = first_host_operand(job);
-    if (on_host == OPERAND_COUNT)
-        return end_visit(&visit, launch_job(job, visit.card, &launch_override, queue.stream));
-
-    bool capturing = false;
-    cudaError_t error = stream_is_capturing(queue.stream, &capturing);
-    if (!error && !capturing)
-        error = run_with_host_operands(job, visit.card, queue, &outcome->first_bad);
-    status = end_visit(&visit, error);
-    if (!capturing) return status;
-    outcome->refused = on_host;
-    return gpu_failure(SAMPLER_WRONG_VALUE, "a CUDA graph cannot read or write pageable host memory; "
-                                       "use device or pinned memory during a capture");
+    TRY(begin_visit(queue.device, &visit));
+    return end_visit(&visit, job_rows(job) == 0 ? cudaSuccess : stage_and_launch(job, visit.card, queue, first_bad));
 }

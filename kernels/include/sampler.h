@@ -151,6 +151,8 @@ SAMPLER_API int sampler_threads(void);
 // The instruction set in use: the best, or the one that the environment variable SAMPLER_CPU_ISA
 // named at first use. NULL, as a failure, if that is none of the usable ones.
 SAMPLER_API const char *sampler_cpu_isa(void);
+// For tests and tuning: every set gives the same bits. NULL takes the best.
+SAMPLER_API sampler_status sampler_set_cpu_isa(const char *name);
 // The usable ones, best first; NULL past the last.
 SAMPLER_API const char *sampler_cpu_usable_isa(int index);
 
@@ -229,6 +231,10 @@ typedef struct {
     int device;
     void *stream;
 } sampler_queue;
+
+// What kind of memory CUDA knows an address to be, and where the device sees it. Pinned memory is
+// SAMPLER_HOST. What CUDA does not know is SAMPLER_PAGEABLE, and is seen at NULL.
+SAMPLER_API sampler_status sampler_gpu_locate(int device, const void *pointer, sampler_memory *memory, void **address);
 
 // In stream order, aligned to 256 bytes, and never NULL, even for 0 bytes. Refused in a capture,
 // where the memory would belong to the graph.

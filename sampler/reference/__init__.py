@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._lists import as_numpy
-from ._batch import Batch, as_array, bad_row, check_range
+from ._batch import Batch, as_array, bad_row
 from ._checks import checked
 from ._row import NOTHING_TO_KEEP, Ids, Reals, Row, Settings, draw, random_numbers, verify
 
@@ -66,38 +66,14 @@ def _bad_token(at: tuple[int, ...], settings: Settings, fault: str) -> int:
 def sample(
     logits: Any,
     *,
-    temperature: Any = 1.0,
-    top_k: Any = 0,
-    top_p: Any = 1.0,
-    min_p: Any = 0.0,
-    order: str | None = "joint",
-    keep_ties: bool | None = False,
-    indices: Any = None,
-    slots: Any = None,
-    bias: Any = None,
-    bias_ids: Any = None,
-    history: Any = None,
-    history_length: Any = None,
-    prompt_length: Any = 0,
-    repetition_penalty: Any = 1.0,
-    frequency_penalty: Any = 0.0,
-    presence_penalty: Any = 0.0,
-    allowed: Any = None,
-    allowed_ids: Any = None,
-    seed: Any = None,
-    offset: Any = 0,
-    uniform: Any = None,
     num_samples: int | None = None,
-    from_logits: bool | None = True,
     emit_dist: bool | None = False,
-    invalid_token: Any = None,
     out: Array | None = None,
     out_dist: Array | None = None,
-    device: Any = None,
-    stream: Any = None,
+    **settings: Any,
 ) -> Any:
     """Draw a token from each row; with `emit_dist` or `out_dist`, return its distribution too."""
-    batch = Batch(logits, locals())
+    batch = Batch(logits, settings)
     draws = np.array(0) if num_samples is None else np.arange(num_samples)
     tokens, dist = batch.full(-1, *draws.shape), batch.full(np.nan, batch.length)
     for at, row in batch:
@@ -112,34 +88,9 @@ def sample(
 
 
 @checked
-def masked_probs(
-    logits: Any,
-    *,
-    temperature: Any = 1.0,
-    top_k: Any = 0,
-    top_p: Any = 1.0,
-    min_p: Any = 0.0,
-    order: str | None = "joint",
-    keep_ties: bool | None = False,
-    indices: Any = None,
-    slots: Any = None,
-    bias: Any = None,
-    bias_ids: Any = None,
-    history: Any = None,
-    history_length: Any = None,
-    prompt_length: Any = 0,
-    repetition_penalty: Any = 1.0,
-    frequency_penalty: Any = 0.0,
-    presence_penalty: Any = 0.0,
-    allowed: Any = None,
-    allowed_ids: Any = None,
-    from_logits: bool | None = True,
-    out: Array | None = None,
-    device: Any = None,
-    stream: Any = None,
-) -> Array:
+def masked_probs(logits: Any, *, out: Array | None = None, **settings: Any) -> Array:
     """Each row's filtered distribution."""
-    batch = Batch(logits, locals())
+    batch = Batch(logits, settings)
     dist = batch.full(np.nan, batch.length)
     for at, row in batch:
         dist[at] = row.dist
@@ -147,33 +98,9 @@ def masked_probs(
 
 
 @checked
-def mask_logits(
-    logits: Any,
-    *,
-    temperature: Any = 1.0,
-    top_k: Any = 0,
-    top_p: Any = 1.0,
-    min_p: Any = 0.0,
-    order: str | None = "joint",
-    keep_ties: bool | None = False,
-    indices: Any = None,
-    slots: Any = None,
-    bias: Any = None,
-    bias_ids: Any = None,
-    history: Any = None,
-    history_length: Any = None,
-    prompt_length: Any = 0,
-    repetition_penalty: Any = 1.0,
-    frequency_penalty: Any = 0.0,
-    presence_penalty: Any = 0.0,
-    allowed: Any = None,
-    allowed_ids: Any = None,
-    out: Array | None = None,
-    device: Any = None,
-    stream: Any = None,
-) -> Array:
+def mask_logits(logits: Any, *, out: Array | None = None, **settings: Any) -> Array:
     """The kept logits after their edits, and -inf for the rest."""
-    batch = Batch(logits, locals())
+    batch = Batch(logits, settings)
     masked = batch.full(-np.inf, batch.length)
     for at, row in batch:
         if not row.fault:
@@ -184,17 +111,9 @@ def mask_logits(
 
 
 @checked
-def log_softmax(
-    x: Any,
-    *,
-    temperature: Any = 1.0,
-    sink: Any = None,
-    out: Array | None = None,
-    device: Any = None,
-    stream: Any = None,
-) -> Array:
+def log_softmax(x: Any, *, out: Array | None = None, **settings: Any) -> Array:
     """The log of `softmax`."""
-    batch = Batch(x, locals())
+    batch = Batch(x, settings)
     result = batch.full(np.nan, batch.length)
     for at, row in batch:
         result[at] = row.log_softmax()
@@ -202,52 +121,18 @@ def log_softmax(
 
 
 @checked
-def softmax(
-    x: Any,
-    *,
-    temperature: Any = 1.0,
-    sink: Any = None,
-    out: Array | None = None,
-    device: Any = None,
-    stream: Any = None,
-) -> Array:
+def softmax(x: Any, *, out: Array | None = None, **settings: Any) -> Array:
     """Softmax over the last axis. `sink` is one more logit, left out of the result."""
-    return _deliver(np.exp(log_softmax(x, temperature=temperature, sink=sink)), out)
+    return _deliver(np.exp(log_softmax(x, **settings)), out)
 
 
 @checked
-def logprobs(
-    logits: Any,
-    tokens: Any,
-    *,
-    top_n: int | None = 0,
-    temperature: Any = 1.0,
-    top_k: Any = 0,
-    top_p: Any = 1.0,
-    min_p: Any = 0.0,
-    order: str | None = "joint",
-    keep_ties: bool | None = False,
-    indices: Any = None,
-    slots: Any = None,
-    bias: Any = None,
-    bias_ids: Any = None,
-    history: Any = None,
-    history_length: Any = None,
-    prompt_length: Any = 0,
-    repetition_penalty: Any = 1.0,
-    frequency_penalty: Any = 0.0,
-    presence_penalty: Any = 0.0,
-    allowed: Any = None,
-    allowed_ids: Any = None,
-    device: Any = None,
-    stream: Any = None,
-) -> Logprobs:
+def logprobs(logits: Any, tokens: Any, *, top_n: int | None = 0, **settings: Any) -> Logprobs:
     """Score one token a row under the distribution that `sample` would draw from."""
-    batch = Batch(logits, locals())
+    batch = Batch(logits, settings)
     tokens = np.broadcast_to(
         batch.per_row(as_array(as_numpy(tokens, "tokens"), np.int64)), batch.shape
     )
-    check_range("tokens", tokens[tokens != IGNORED_LABEL], -1, batch.length - 1)
     top_n = top_n or 0
     logprob, rank, kept = batch.full(np.nan), batch.full(0), batch.full(0)
     top_ids, top_logprobs = batch.full(-1, top_n), batch.full(-np.inf, top_n)
@@ -281,47 +166,21 @@ def _at_position(request: Settings, draft: Ids, position: int) -> Settings:
 
 @checked
 def verify_draft(
-    target_logits: Any,
-    draft_tokens: Any,
-    draft_probs: Any = None,
-    *,
-    temperature: Any = 1.0,
-    top_k: Any = 0,
-    top_p: Any = 1.0,
-    min_p: Any = 0.0,
-    order: str | None = "joint",
-    keep_ties: bool | None = False,
-    slots: Any = None,
-    bias: Any = None,
-    bias_ids: Any = None,
-    history: Any = None,
-    history_length: Any = None,
-    prompt_length: Any = 0,
-    repetition_penalty: Any = 1.0,
-    frequency_penalty: Any = 0.0,
-    presence_penalty: Any = 0.0,
-    allowed: Any = None,
-    allowed_ids: Any = None,
-    seed: Any = None,
-    offset: Any = 0,
-    invalid_token: Any = None,
-    device: Any = None,
-    stream: Any = None,
+    target_logits: Any, draft_tokens: Any, draft_probs: Any = None, **settings: Any
 ) -> Verified:
     """Accept each draft up to its first refused token, and add one token of the target's."""
-    batch = Batch(target_logits, locals(), row_axes=2)
+    batch = Batch(target_logits, settings, row_axes=2)
     if draft_probs is not None:
         draft_probs = as_numpy(draft_probs, "draft_probs")
     tokens, count = batch.full(-1, batch.logits.shape[1]), batch.full(0)
     for request, draft_row in enumerate(as_array(as_numpy(draft_tokens, "draft_tokens"), np.int64)):
         draft = np.append(draft_row, -1)
         draft = draft[: np.argmax(draft == -1) + 1]
-        check_range("draft_tokens", draft, -1, batch.length - 1)
-        settings = batch.settings((request,))
+        own = batch.settings((request,))
 
         for position, token in enumerate(draft.tolist()):
             at = request, position
-            row = Row(batch.logits[at], _at_position(settings, draft, position))
+            row = Row(batch.logits[at], _at_position(own, draft, position))
             q, fault = None, row.fault
             if draft_probs is not None:
                 q = as_array(draft_probs[request][position] if token != -1 else [], np.float64)
@@ -330,7 +189,7 @@ def verify_draft(
 
             count[request] += 1
             if fault:
-                tokens[at] = _bad_token(at, settings, fault)
+                tokens[at] = _bad_token(at, own, fault)
                 break
             tokens[at], accepted = verify(row, token, q)
             if not accepted:

@@ -1,0 +1,160 @@
+#include "ranges.h"
+
+#include "../common/task.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { NO_PLACE = -1 };
+
+static bool host_can_read(const Job *job, int id) {
+    if (!job_has_array(job, id)) return true;
+    const Operand *operand = job_array(job, id);
+    return operand->place == PLACE_HOST && (!operand->by_slot || job_array(job, ARG_SLOTS)->place == PLACE_HOST);
+}
+
+// ---- Messages ----------------------------------------------------------------------------------
+
+typedef struct {
+    char text[96];
+} Phrase;
+
+static Phrase with_number(const char *format, long long number) {
+    Phrase words;
+    (void)snprintf(words.text, sizeof words.text, format, number);
+    return words;
+}
+
+static Phrase describe_range(const Job *job, int id) {
+    Phrase words = {""};
+#define AS_PHRASE(name, test, limit, format) \
+    if (has_range(id, RANGE_##name)) words = with_number((format), (limit));
+    RANGES(AS_PHRASE)
+    return words;
+}
+
+// A real number gets the fewest digits that tell it from every other.
+static Phrase describe_number(int id, Number number) {
+    if (id >= FIRST_INTEGER_ARG) return with_number("%lld", number.integer);
+    Phrase words = {"nan"};
+    for (int digits = 15; digits <= 17 && !isnan(number.real); digits++) {
+        (void)snprintf(words.text, sizeof words.text, "%.*g", digits, number.real);
+        if (strtod(words.text, NULL) == number.real) break;
+    }
+    const size_t whole_digits = strspn(words.text, "-0123456789");
+    if (!words.text[whole_digits]) memcpy(words.text + whole_digits, ".0", sizeof ".0");
+    return words;
+}
+
+// `row` is the job's output row that would read the value, and `position` its place in a vector.
+static sampler_status refuse(const Call *call, const Job *job, int id, int64_t row, int position, Number value) {
+    Phrase at_position = {""};
+    Phrase for_row = {""};
+    if (position != NO_PLACE) at_position = with_number(" at position %lld", position);
+    if (row != NO_PLACE && call->arguments[id].row_axes > 0)
+        for_row = job->function == FUNCTION_VERIFY_DRAFT ? with_number(" for request %lld", row / job->shape[1]) : with_number(" for row %lld", job->first_row + row);
+    return wrong_value("%s must be %s, got %s%s%s", name_of(&call->arguments[id]), describe_range(job, id).text, describe_number(id, value).text, at_position.text, for_row.text);
+}
+
+// ---- Lists of ids ------------------------------------------------------------------------------
+
+// Has its top bit set for an id of at least `row_length`, or under -1 unless that is `skipped`.
+INLINE uint64_t excess_of_id(const char *ids, int64_t position, int dtype, int row_length,
+                             bool skipped) {
+    const uint64_t id = (uint64_t)read_integer(ids + position * element_bytes(dtype), dtype);
+    const uint64_t room = (uint64_t)row_length - 1 - id;
+    return skipped ? room & ~id : room | (id + 1);
+}
+
+// Takes four parts at once, as each step that joins the result waits for the last.
+INLINE bool all_ids_in_range(const char *ids, int count, int dtype, int row_length, bool skipped) {
+    const int64_t part = count / 4;
+    uint64_t excess[4] = {0};
+    for (int64_t i = 0; i < part; i++)
+        for (int p = 0; p < 4; p++)
+            excess[p] |= excess_of_id(ids, p * part + i, dtype, row_length, skipped);
+    for (int64_t i = 4 * part; i < count; i++)
+        excess[0] |= excess_of_id(ids, i, dtype, row_length, skipped);
+    return (excess[0] | excess[1] | excess[2] | excess[3]) >> 63 == 0;
+}
+
+// How much of its history a row reads, as far as the host can tell.
+static int history_in_use(const Job *job, const RowIndex *index) {
+    bool may_penalise = false;
+    for (int id = 0; id < FIRST_VECTOR_ARG; id++)
+        if (has_trait(id, IS_PENALTY))
+            may_penalise |= !host_can_read(job, id) || !is_default(id, read_number(job, id, index));
+    if (!may_penalise || !host_can_read(job, ARG_HISTORY_LENGTH)) return 0;
+    const Number length = read_number(job, ARG_HISTORY_LENGTH, index);
+    return number_in_range(job, ARG_HISTORY_LENGTH, length) ? (int)length.integer : 0;
+}
+
+static sampler_status check_ids(const Call *call, const Job *job, int id, const RowIndex *index) {
+    const bool skips = has_range(id, RANGE_TOKEN_OR_PLACEHOLDER);
+    Strip ids = read_strip(job, id, index);
+    if (id == ARG_HISTORY) ids.length = history_in_use(job, index);
+
+    // Long lists take a loop that vectorises.
+    if (strip_is_packed(&ids, SAMPLER_INT64) && all_ids_in_range(ids.data, ids.length, SAMPLER_INT64, job->row_length, skips))
+        return SAMPLER_OK;
+    if (strip_is_packed(&ids, SAMPLER_INT32) && all_ids_in_range(ids.data, ids.length, SAMPLER_INT32, job->row_length, skips))
+        return SAMPLER_OK;
+    for (int position = 0; position < ids.length; position++) {
+        const Number token = {.integer = strip_integer(&ids, position)};
+        if (id == ARG_DRAFT_TOKENS && token.integer == -1) break;
+        if (!id_in_range(id, token.integer, job->row_length))
+            return refuse(call, job, id, index->number, position, token);
+    }
+    return SAMPLER_OK;
+}
+
+// Whether allowed_ids is really a mask, with a 0 or 1 for each token.
+static bool is_mask_of_integers(const Job *job) {
+    enum { TOO_LONG_FOR_CHANCE = 8 };
+    const int length = job_array(job, ARG_ALLOWED_IDS)->length;
+    if (length != job->row_length || length < TOO_LONG_FOR_CHANCE) return false;
+    for (int64_t row = 0; row < job_rows(job); row++) {
+        const RowIndex index = unmapped_row(job, row);
+        const Strip ids = read_strip(job, ARG_ALLOWED_IDS, &index);
+        for (int position = 0; position < length; position++)
+            if ((uint64_t)strip_integer(&ids, position) > 1) return false;
+    }
+    return job_rows(job) > 0;
+}
+
+// ---- Operands ----------------------------------------------------------------------------------
+
+static sampler_status check_array(const Call *call, const Job *job, int id) {
+    if (id >= FIRST_OUT || has_range(id, RANGE_ANY) || !host_can_read(job, id)) return SAMPLER_OK;
+    if (id == ARG_ALLOWED_IDS && is_mask_of_integers(job))
+        return wrong_value("allowed_ids holds a 0 or 1 for each token, and no other ids; pass a mask as booleans, as allowed");
+    const bool by_request = job->function == FUNCTION_VERIFY_DRAFT && !has_trait(id, SAMPLER_BY_POSITION);
+    const bool uses_slot = job_has(job, ARG_SLOTS) && host_can_read(job, ARG_SLOTS);
+    const int64_t rows = job_rows(job);
+    for (int64_t row = 0; row < rows; row += by_request ? job->shape[1] : 1) {
+        RowIndex index = unmapped_row(job, row);
+        if (uses_slot) {
+            // Checked at each use, as the caller may have changed it since the last.
+            const Number slot = read_number(job, ARG_SLOTS, &index);
+            if (!number_in_range(job, ARG_SLOTS, slot)) return refuse(call, job, ARG_SLOTS, row, NO_PLACE, slot);
+            index.slot = slot.integer;
+        }
+        if (id >= FIRST_VECTOR_ARG) {
+            TRY(check_ids(call, job, id, &index));
+        } else {
+            const Number value = read_number(job, id, &index);
+            if (!number_in_range(job, id, value)) return refuse(call, job, id, row, NO_PLACE, value);
+        }
+    }
+    return SAMPLER_OK;
+}
+
+sampler_status check_ranges(const Call *call, const Job *job) {
+    FOR_EACH_SCALAR(job, word) {
+        const Scalar scalar = *scalar_at(job, word);
+        if (!number_in_range(job, (int)scalar.id, scalar.number))
+            return refuse(call, job, (int)scalar.id, NO_PLACE, NO_PLACE, scalar.number);
+    }
+    FOR_EACH_ARRAY(job, word) TRY(check_array(call, job, array_at(job, word)->id));
+    return SAMPLER_OK;
+}

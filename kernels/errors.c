@@ -1,0 +1,16 @@
+#include "errors.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+static _Thread_local char error_text[ERROR_BYTES];
+
+const char *sampler_error(void) { return error_text; }
+
+sampler_status fail(sampler_status status, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    (void)vsnprintf(error_text, sizeof error_text, format, values);
+    va_end(values);
+    return status;
+}

@@ -1,0 +1,85 @@
+"""Rewrites the functions' part of sampler/_core.pyi from the table of operands.
+
+Run it after a build: `python -m tools.write_stubs`.
+"""
+
+import re
+from pathlib import Path
+
+import sampler
+from sampler._parameters import SIGNATURES, Kind, Parameter, Trait
+
+STUBS = Path(__file__).parents[1] / "sampler/_core.pyi"
+GENERATED = re.compile(r"(?<=# Written by tools/write_stubs.py.\n).*?(?=# Its end.\n)", re.DOTALL)
+
+TYPES_BY_KIND = {
+    Kind.REAL: "_Reals",
+    Kind.INTEGER: "_Integers",
+    Kind.VECTOR: "_Array",
+    Kind.RESULT: "_Array",
+    Kind.FLAG: "bool",
+    Kind.COUNT: "int",
+}
+TYPES_BY_NAME = {
+    "allowed_ids": "_Ids",
+    "bias": "_Array | _Bias | Sequence[_Bias | None]",
+    "seed": "_Integers | _Generator | np.random.SeedSequence",
+    "order": "_Order",
+    "device": "_Device",
+    "stream": "_Stream",
+}
+RESULTS = {"logprobs": "Logprobs[Any]", "verify_draft": "Verified[Any]"}
+
+
+def annotated(parameter: Parameter) -> str:
+    usual = TYPES_BY_KIND.get(parameter.kind)
+    if Trait.PADDED in parameter.traits:
+        usual = "_Ragged"
+    elif parameter.kind == Kind.INTEGER and Trait.FOR_ALL_ROWS not in parameter.traits:
+        usual = "_Array"
+    optional = "" if Trait.REQUIRED in parameter.traits else " | None"
+    return f"{parameter.name}: {TYPES_BY_NAME.get(parameter.name, usual)}{optional}"
+
+
+def taken_by_all(*functions: str) -> list[Parameter]:
+    first, *others = (SIGNATURES[function] for function in functions)
+    return [each for each in first if all(each in own for own in others)]
+
+
+def group(name: str, base: str, members: list[Parameter]) -> str:
+    fields = "".join(f"    {annotated(each)}\n" for each in members)
+    return f"class {name}({base}, total=False):\n{fields}"
+
+
+def function(name: str, groups: dict[str, list[Parameter]]) -> str:
+    own = SIGNATURES[name]
+    rest = max(
+        (key for key in groups if {*groups[key]} <= {*own}), key=lambda key: len(groups[key])
+    )
+    lines = []
+    for each in own:
+        if Trait.POSITIONAL not in each.traits and "*" not in lines and each not in groups[rest]:
+            lines.append("*")
+        if each not in groups[rest]:
+            default = "" if Trait.REQUIRED in each.traits else f" = {each.default}"
+            lines.append(annotated(each) + default)
+    parameters = "".join(f"    {line},\n" for line in [*lines, f"**settings: Unpack[{rest}]"])
+    summary = getattr(sampler, name).__doc__.partition("\n")[0]
+    return f'def {name}(\n{parameters}) -> {RESULTS.get(name, "Any")}:\n    """{summary}"""\n'
+
+
+def stubs() -> str:
+    """The whole file, as it should be."""
+    common = taken_by_all(*SIGNATURES)
+    filtering = taken_by_all(*(name for name in SIGNATURES if "softmax" not in name))
+    groups = {"_Common": common, "_Filtering": filtering}
+    parts = [
+        group("_Common", "TypedDict", common),
+        group("_Filtering", "_Common", [each for each in filtering if each not in common]),
+        *(function(name, groups) for name in SIGNATURES),
+    ]
+    return GENERATED.sub(lambda _: "\n".join(["", *parts, ""]), STUBS.read_text())
+
+
+if __name__ == "__main__":
+    STUBS.write_text(stubs())
