@@ -68,7 +68,7 @@ def tied_rows(flat: Array) -> Iterator[Pair]:
 
 def other_dtypes(model: Array, *dtypes: type) -> Iterator[Pair]:
     for dtype in dtypes:
-        converted = model.astype(dtype)
+        converted: Array = model.astype(dtype)
         yield from labelled(
             dtype.__name__, in_each_setting(converted, converted.astype(np.float32))
         )

@@ -20,7 +20,8 @@ static bool read_real(const Call *call, const char *name, PyObject *object) {
     const uint64_t mode = enter_default_float_mode();
     const double real = PyFloat_AsDouble(object);
     leave_default_float_mode(mode);
-    if (real == -1.0 && PyErr_Occurred()) return blame_argument(name, "must be a finite real number");
+    if (real == -1.0 && PyErr_Occurred())
+        return blame_argument(name, "must be a finite real number");
     return succeeded(sampler_set_real(call->core, name, real));
 }
 
@@ -43,11 +44,13 @@ static bool to_integer(const Keyword *keyword, PyObject *object, int64_t *intege
 }
 
 bool read_count(const char *name, PyObject *object, int64_t most, int64_t *count) {
-    if (PyBool_Check(object) || !PyIndex_Check(object)) return wrong_type(name, "be an integer", object);
+    if (PyBool_Check(object) || !PyIndex_Check(object))
+        return wrong_type(name, "be an integer", object);
     int overflow = 0;
     *count = PyLong_AsLongLongAndOverflow(object, &overflow);
     if (*count == -1 && PyErr_Occurred()) return blame_argument(name, "must be an integer");
-    return (!overflow && *count <= most && *count >= -most) || value_error("%s must be far nearer to 0, got %S", name, object);
+    return (!overflow && *count <= most && *count >= -most) ||
+           value_error("%s must be far nearer to 0, got %S", name, object);
 }
 
 static bool read_option(const Call *call, const sampler_parameter *parameter, PyObject *object) {
@@ -56,7 +59,8 @@ static bool read_option(const Call *call, const sampler_parameter *parameter, Py
         Py_ssize_t size = 0;
         if (!PyUnicode_Check(object)) return wrong_type(parameter->name, parameter->rule, object);
         const char *text = PyUnicode_AsUTF8AndSize(object, &size);
-        if (text && strlen(text) == (size_t)size) return succeeded(sampler_set_text(call->core, parameter->name, text));
+        if (text && strlen(text) == (size_t)size)
+            return succeeded(sampler_set_text(call->core, parameter->name, text));
         PyErr_Clear();
         return value_error("%s must %s, got %R", parameter->name, parameter->rule, object);
     }
@@ -73,11 +77,13 @@ static bool read_option(const Call *call, const sampler_parameter *parameter, Py
 // ---- Arrays ------------------------------------------------------------------------------------
 
 // `is_argument` says that the caller passed this very object, which therefore outlives the call.
-static bool read_array_argument(Call *call, const sampler_parameter *parameter, PyObject *object, bool is_argument) {
+static bool read_array_argument(Call *call, const sampler_parameter *parameter, PyObject *object,
+                                bool is_argument) {
     Binding *binding = add_binding(call, parameter, parameter->name);
     Array *array = &binding->array;
     // A capsule can be read only once.
-    const bool is_logits_again = call->count > 1 && PyCapsule_CheckExact(object) && object == call->bindings[0].argument;
+    const bool is_logits_again =
+        call->count > 1 && PyCapsule_CheckExact(object) && object == call->bindings[0].argument;
     if (is_logits_again) {
         *array = *logits_of(call);
         array->name = parameter->name;
@@ -85,23 +91,28 @@ static bool read_array_argument(Call *call, const sampler_parameter *parameter, 
     }
     array->is_out = parameter->kind == SAMPLER_RESULT;
     if (is_argument) binding->argument = object;
-    return (is_logits_again ? check_writable(array, object) : read_array(array, object, parameter, call->queue.stream)) && bind_array(call, binding);
+    return (is_logits_again ? check_writable(array, object)
+                            : read_array(array, object, parameter, call->queue.stream)) &&
+           bind_array(call, binding);
 }
 
 static bool read_numbers(Call *call, const Keyword *keyword, PyObject *object, bool is_argument) {
     const sampler_parameter *parameter = keyword->parameter;
-    if (parameter->kind > SAMPLER_INTEGER || !(parameter->traits & SAMPLER_FOR_ALL_ROWS) || !is_scalar(object))
+    if (parameter->kind > SAMPLER_INTEGER || !(parameter->traits & SAMPLER_FOR_ALL_ROWS) ||
+        !is_scalar(object))
         return read_array_argument(call, parameter, object, is_argument);
     if (parameter->kind == SAMPLER_REAL) return read_real(call, parameter->name, object);
     int64_t integer = 0;
-    return to_integer(keyword, object, &integer) && succeeded(sampler_set_integer(call->core, parameter->name, integer));
+    return to_integer(keyword, object, &integer) &&
+           succeeded(sampler_set_integer(call->core, parameter->name, integer));
 }
 
 // ---- Arguments with forms of their own ---------------------------------------------------------
 
 static bool read_seed(Call *call, const Keyword *keyword, PyObject *object) {
     Library library = {0};
-    if (!PyArray_CheckExact(object) && !is_scalar(object) && !find_library(object, &library)) return false;
+    if (!PyArray_CheckExact(object) && !is_scalar(object) && !find_library(object, &library))
+        return false;
     if (library.next_seed) {
         call->generator = object;
         call->next_seed = library.next_seed;
@@ -126,13 +137,16 @@ bool take_generators_seed(const Call *call) {
 static bool read_bias(Call *call, const Keyword *keyword, PyObject *object) {
     Library library = {0};
     if (!PyArray_Check(object) && !find_library(object, &library)) return false;
-    if (PyArray_Check(object) || speaks_dlpack(object, &library)) return read_numbers(call, keyword, object, true);
+    if (PyArray_Check(object) || speaks_dlpack(object, &library))
+        return read_numbers(call, keyword, object, true);
     PyObject *pair = PyObject_CallFunctionObjArgs(helpers.split_bias, object, NULL);
     if (!pair) return blame_argument("bias", "cannot be read");
     call->bias_has_keys = pair != Py_None;
-    const bool read = pair == Py_None ? read_numbers(call, keyword, object, true)
-        : read_numbers(call, keyword, PyTuple_GetItem(pair, 0), false) &&
-          read_numbers(call, keyword_named(call->signature, "bias_ids"), PyTuple_GetItem(pair, 1), false);
+    const bool read = pair == Py_None
+                          ? read_numbers(call, keyword, object, true)
+                          : read_numbers(call, keyword, PyTuple_GetItem(pair, 0), false) &&
+                                read_numbers(call, keyword_named(call->signature, "bias_ids"),
+                                             PyTuple_GetItem(pair, 1), false);
     Py_DECREF(pair);
     return read;
 }
@@ -146,7 +160,9 @@ static bool read_device(const Call *call, PyObject *object) {
 }
 
 static bool read_stream(Call *call, PyObject *object) {
-    PyObject *handle = PyLong_Check(object) ? Py_NewRef(object) : PyObject_CallFunctionObjArgs(helpers.stream_handle, object, NULL);
+    PyObject *handle = PyLong_Check(object)
+                           ? Py_NewRef(object)
+                           : PyObject_CallFunctionObjArgs(helpers.stream_handle, object, NULL);
     int64_t value = 0;
     call->has_stream = handle && read_count("stream", handle, INT64_MAX, &value) &&
                        (value >= 0 || value_error("stream must be at least 0, got %S", handle));
@@ -157,37 +173,35 @@ static bool read_stream(Call *call, PyObject *object) {
 
 // ---- All of them -------------------------------------------------------------------------------
 
-// Producers of GPU arrays are told the stream, and that may depend on the logits and the device.
-typedef enum { STAGE_STREAM, STAGE_LOGITS, STAGE_DEVICE, STAGE_REST } Stage;
-
-static Stage stage_of(const Call *call, const Keyword *keyword) {
-    if (keyword == call->signature->keywords) return STAGE_LOGITS;
-    if (keyword->role == ROLE_STREAM) return STAGE_STREAM;
-    return keyword->role == ROLE_DEVICE ? STAGE_DEVICE : STAGE_REST;
-}
-
 static bool read_argument(Call *call, const Keyword *keyword, PyObject *object) {
     switch (keyword->role) {
     case ROLE_SEED: return read_seed(call, keyword, object);
     case ROLE_BIAS: return read_bias(call, keyword, object);
-    case ROLE_DEVICE: return read_device(call, object);
-    case ROLE_STREAM: return read_stream(call, object);
+    case ROLE_LOGITS:
+    case ROLE_DEVICE:
+    case ROLE_STREAM: return true; // these are read first
     default: break;
     }
-    if (keyword->parameter->kind > SAMPLER_RESULT) return read_option(call, keyword->parameter, object);
+    if (keyword->parameter->kind > SAMPLER_RESULT)
+        return read_option(call, keyword->parameter, object);
     return read_numbers(call, keyword, object, true);
 }
 
 // `keywords` has room for each of the signature's, and a call names none twice.
-static bool match_keywords(const Signature *signature, Py_ssize_t count, PyObject *names, const Keyword **keywords, Py_ssize_t *total) {
+static bool match_keywords(const Signature *signature, Py_ssize_t count, PyObject *names,
+                           const Keyword **keywords, Py_ssize_t *total) {
     if (count > signature->positional)
-        return type_error("%s() takes at most %d positional argument%s, got %zd; pass the settings by name", signature->function, signature->positional, signature->positional == 1 ? "" : "s", count);
+        return type_error(
+            "%s() takes at most %d positional argument%s, got %zd; pass the settings by name",
+            signature->function, signature->positional, signature->positional == 1 ? "" : "s",
+            count);
     for (*total = 0; *total < count; ++*total) keywords[*total] = &signature->keywords[*total];
     for (Py_ssize_t i = 0, named = names ? PyTuple_Size(names) : 0; i < named; i++) {
         const Keyword *keyword = find_keyword(signature, PyTuple_GetItem(names, i));
         if (!keyword) return false;
         if (keyword < signature->keywords + count || *total == signature->count)
-            return type_error("%s() got multiple values for argument '%U'", signature->function, keyword->name);
+            return type_error("%s() got multiple values for argument '%U'", signature->function,
+                              keyword->name);
         keywords[(*total)++] = keyword;
     }
     return true;
@@ -195,20 +209,29 @@ static bool match_keywords(const Signature *signature, Py_ssize_t count, PyObjec
 
 static bool check_one_bias_ids(const Call *call) {
     int count = 0;
-    for (int i = 0; i < call->count; i++) count += strcmp(call->bindings[i].parameter->name, "bias_ids") == 0;
-    return count < 2 || value_error("bias_ids must be None when bias is given as dicts, whose keys are the ids");
+    for (int i = 0; i < call->count; i++)
+        count += strcmp(call->bindings[i].parameter->name, "bias_ids") == 0;
+    return count < 2 ||
+           value_error("bias_ids must be None when bias is given as dicts, whose keys are the ids");
 }
 
 bool read_arguments(Call *call, PyObject *const *args, Py_ssize_t count, PyObject *names) {
     const Keyword *keywords[call->signature->count];
     Py_ssize_t total = 0;
     if (!match_keywords(call->signature, count, names, keywords, &total)) return false;
-    for (Stage stage = STAGE_STREAM; stage <= STAGE_REST; stage++) {
-        if (stage == STAGE_DEVICE && call->count == 0) return succeeded(sampler_prepare(call->core)); // which names the missing logits
-        if (stage == STAGE_REST && !choose_stream(call)) return false;
-        for (Py_ssize_t i = 0; i < total; i++)
-            if (stage_of(call, keywords[i]) == stage && args[i] != Py_None && !read_argument(call, keywords[i], args[i]))
-                return false;
-    }
+    PyObject *by_role[ROLE_COUNT] = {0};
+    for (Py_ssize_t i = 0; i < total; i++)
+        by_role[keywords[i]->role] = args[i] == Py_None ? NULL : args[i];
+    if (!by_role[ROLE_LOGITS]) return succeeded(sampler_prepare(call->core)); // which says so
+
+    // Producers of GPU arrays are told the stream, and that may depend on the logits and the
+    // device.
+    if ((by_role[ROLE_STREAM] && !read_stream(call, by_role[ROLE_STREAM])) ||
+        !read_array_argument(call, call->signature->keywords->parameter, by_role[ROLE_LOGITS],
+                             true) ||
+        (by_role[ROLE_DEVICE] && !read_device(call, by_role[ROLE_DEVICE])) || !choose_stream(call))
+        return false;
+    for (Py_ssize_t i = 0; i < total; i++)
+        if (args[i] != Py_None && !read_argument(call, keywords[i], args[i])) return false;
     return !call->bias_has_keys || check_one_bias_ids(call);
 }

@@ -57,14 +57,19 @@ void c_order_strides(const Shape *shape, int64_t *strides) {
     }
 }
 
+// In parts, as one large memset would be a string instruction that is slow to start.
 void clear_array(Array *array, const char *name) {
-    memset(array, 0, offsetof(Array, shape.length));
     array->name = name;
-    array->device.device_type = kDLCPU;
+    array->data = NULL;
+    array->device = (DLDevice){kDLCPU, 0};
+    array->library = (Library){0};
+    memset(&array->loan, 0, offsetof(Array, shape.length) - offsetof(Array, loan));
 }
 
 sampler_array describe_array(const Array *array) {
     sampler_memory memory = array->is_copy ? SAMPLER_PAGEABLE : SAMPLER_HOST;
-    if (array_on_gpu(array)) memory = array->device.device_type == kDLCUDA ? SAMPLER_DEVICE : SAMPLER_MANAGED;
-    return (sampler_array){array->data, array->dtype, array->shape.ndim, array->shape.length, array->stride, memory, array->device.device_id};
+    if (array_on_gpu(array))
+        memory = array->device.device_type == kDLCUDA ? SAMPLER_DEVICE : SAMPLER_MANAGED;
+    return (sampler_array){array->data,   array->dtype, array->shape.ndim,      array->shape.length,
+                           array->stride, memory,       array->device.device_id};
 }

@@ -9,9 +9,10 @@
 #endif
 
 // Python's own pickling of functions needs them to belong to the module, so each has its own entry.
-#define DEFINE_ENTRY(index) \
-    static PyObject *entry_##index(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count, PyObject *names) { \
-        return run_call(&signatures[index], args, count, names, false); \
+#define DEFINE_ENTRY(index)                                                                        \
+    static PyObject *entry_##index(PyObject *Py_UNUSED(module), PyObject *const *args,             \
+                                   Py_ssize_t count, PyObject *names) {                            \
+        return run_call(&signatures[index], args, count, names, false);                            \
     }
 
 DEFINE_ENTRY(0)
@@ -22,14 +23,17 @@ DEFINE_ENTRY(4)
 DEFINE_ENTRY(5)
 DEFINE_ENTRY(6)
 
-static PyObject *check_arguments(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count, PyObject *names) {
+static PyObject *check_arguments(PyObject *Py_UNUSED(module), PyObject *const *args,
+                                 Py_ssize_t count, PyObject *names) {
     for (int i = 0; count > 0 && PyUnicode_Check(args[0]) && i < signature_count; i++)
         if (PyUnicode_CompareWithASCIIString(args[0], signatures[i].function) == 0)
             return run_call(&signatures[i], args + 1, count - 1, names, true);
     return PyErr_Format(PyExc_ValueError, "the first argument must be a function's name");
 }
 
-static PyObject *parameters(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) { return describe_signatures(); }
+static PyObject *parameters(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    return describe_signatures();
+}
 
 // Takes over `item`, and drops the list if anything failed.
 static PyObject *append(PyObject *list, PyObject *item) {
@@ -96,7 +100,8 @@ static PyObject *set_launch_override(PyObject *Py_UNUSED(module), PyObject *args
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "|iipp:_set_launch_override", names, &blocks,
                                      &rows, &no_short_rows, &edits_in_global))
         return NULL;
-    if (!succeeded(sampler_gpu_override_launch(blocks, rows, no_short_rows, edits_in_global))) return NULL;
+    if (!succeeded(sampler_gpu_override_launch(blocks, rows, no_short_rows, edits_in_global)))
+        return NULL;
     return Py_NewRef(Py_None);
 }
 
@@ -105,11 +110,13 @@ static PyObject *set_cpu_isa(PyObject *Py_UNUSED(module), PyObject *name) {
     return text && succeeded(sampler_set_cpu_isa(text)) ? Py_NewRef(Py_None) : NULL;
 }
 
-#define WITH_KEYWORDS(function, flag) (PyCFunction)(void (*)(void))(function), (flag) | METH_KEYWORDS
+#define WITH_KEYWORDS(function, flag)                                                              \
+    (PyCFunction)(void (*)(void))(function), (flag) | METH_KEYWORDS
 #define ENTRY(index) {NULL, WITH_KEYWORDS(entry_##index, METH_FASTCALL), NULL}
 
 // Names and docstrings come from the library.
-static PyMethodDef entries[] = {ENTRY(0), ENTRY(1), ENTRY(2), ENTRY(3), ENTRY(4), ENTRY(5), ENTRY(6), {NULL, NULL, 0, NULL}};
+static PyMethodDef entries[] = {ENTRY(0), ENTRY(1), ENTRY(2), ENTRY(3),
+                                ENTRY(4), ENTRY(5), ENTRY(6), {NULL, NULL, 0, NULL}};
 
 static PyMethodDef functions[] = {
     {"info", info, METH_NOARGS,
@@ -139,7 +146,8 @@ static PyMethodDef functions[] = {
 
 static bool name_entries(void) {
     if (signature_count != COUNT_OF(entries) - 1) {
-        PyErr_SetString(PyExc_ImportError, "sampler._core and libsampler are of different releases");
+        PyErr_SetString(PyExc_ImportError,
+                        "sampler._core and libsampler are of different releases");
         return false;
     }
     for (int i = 0; i < signature_count; i++) {
@@ -152,7 +160,9 @@ static bool name_entries(void) {
 static int set_up(PyObject *module) {
     static bool ready; // the state is the process's, and a second import shares it
     set_up_dtypes();
-    ready = ready || (import_helpers() && (sampler_cpu_isa() || succeeded(SAMPLER_WRONG_VALUE)) && index_signatures() && name_entries());
+    ready =
+        ready || (import_helpers() && (sampler_cpu_isa() || raise_failure(SAMPLER_WRONG_VALUE)) &&
+                  index_signatures() && name_entries());
     return ready && add_dlpack_array_type(module) ? PyModule_AddFunctions(module, entries) : -1;
 }
 

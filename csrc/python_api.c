@@ -18,7 +18,8 @@ bool import_helpers(void) {
            IMPORT("sampler._lists", as_numpy) && IMPORT("sampler._lists", split_bias) &&
            IMPORT("sampler._keywords", unexpected_keyword) &&
            IMPORT("sampler._arguments", device_index) &&
-           IMPORT("sampler._arguments", stream_handle) && IMPORT("sampler._libraries", library_of) && IMPORT("sampler._libraries", export) &&
+           IMPORT("sampler._arguments", stream_handle) &&
+           IMPORT("sampler._libraries", library_of) && IMPORT("sampler._libraries", export) &&
            IMPORT("sampler._results", Logprobs) && IMPORT("sampler._results", Verified);
 #undef IMPORT
 }
@@ -55,10 +56,9 @@ bool blame_argument(const char *name, const char *failure) {
     return false;
 }
 
-bool succeeded(sampler_status status) {
+bool raise_failure(sampler_status status) {
     PyObject *type = PyExc_ValueError;
     switch (status) {
-    case SAMPLER_OK: return true;
     case SAMPLER_INTERRUPTED: return false; // by a signal's handler, which has raised
     case SAMPLER_WRONG_TYPE: type = PyExc_TypeError; break;
     case SAMPLER_NO_MEMORY: type = PyExc_MemoryError; break;

@@ -50,7 +50,11 @@ bool wrong_type(const char *name, const char *rule, PyObject *object);
 // "<name> <failure>: <the exception>". Interrupts and MemoryError stay as they are.
 bool blame_argument(const char *name, const char *failure);
 
-// Raises for any status of the library but SAMPLER_OK.
-bool succeeded(sampler_status status);
+// Raises what the library's last failure stands for, and is false.
+bool raise_failure(sampler_status status);
+
+static inline bool succeeded(sampler_status status) {
+    return status == SAMPLER_OK || raise_failure(status);
+}
 
 #endif

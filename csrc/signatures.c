@@ -5,13 +5,19 @@ int signature_count;
 
 // The library takes these two through functions of their own.
 static const sampler_parameter PLACEMENT[] = {
-    {"device", SAMPLER_TEXT, .default_text = "None", "'cuda' or 'cuda:N' runs host arrays on a GPU."},
-    {"stream", SAMPLER_COUNT, .rule = "be an integer", "None", "the CUDA stream to work on, in place of the caller's current one."},
+    {"device", SAMPLER_TEXT, .default_text = "None",
+     "'cuda' or 'cuda:N' runs host arrays on a GPU."},
+    {"stream", SAMPLER_COUNT, .rule = "be an integer", "None",
+     "the CUDA stream to work on, in place of the caller's current one."},
 };
 
 static Role role_of(const char *name) {
-    static const char *const names[] = {[ROLE_PLAIN] = "", [ROLE_SEED] = "seed", [ROLE_BIAS] = "bias", [ROLE_TOP_K] = "top_k", [ROLE_DEVICE] = "device", [ROLE_STREAM] = "stream"};
-    for (int role = 0; role < COUNT_OF(names); role++)
+    static const char *const names[] = {[ROLE_SEED] = "seed",
+                                        [ROLE_BIAS] = "bias",
+                                        [ROLE_TOP_K] = "top_k",
+                                        [ROLE_DEVICE] = "device",
+                                        [ROLE_STREAM] = "stream"};
+    for (int role = ROLE_SEED; role < COUNT_OF(names); role++)
         if (strcmp(name, names[role]) == 0) return (Role)role;
     return ROLE_PLAIN;
 }
@@ -19,7 +25,9 @@ static Role role_of(const char *name) {
 static bool add_keyword(Signature *signature, const sampler_parameter *parameter) {
     if (parameter->traits & SAMPLER_RETURNED) return true;
     PyObject *name = PyUnicode_InternFromString(parameter->name);
-    signature->keywords[signature->count++] = (Keyword){name, parameter, role_of(parameter->name)};
+    signature->keywords[signature->count] =
+        (Keyword){name, parameter, signature->count ? role_of(parameter->name) : ROLE_LOGITS};
+    signature->count++;
     if (parameter->traits & SAMPLER_POSITIONAL) signature->positional++;
     return name != NULL;
 }
@@ -49,7 +57,8 @@ bool index_signatures(void) {
 
 const Keyword *keyword_named(const Signature *signature, const char *name) {
     for (int i = 0; i < signature->count; i++)
-        if (strcmp(signature->keywords[i].parameter->name, name) == 0) return &signature->keywords[i];
+        if (strcmp(signature->keywords[i].parameter->name, name) == 0)
+            return &signature->keywords[i];
     return NULL;
 }
 
@@ -57,8 +66,10 @@ const Keyword *find_keyword(const Signature *signature, PyObject *name) {
     for (int i = 0; i < signature->count; i++)
         if (signature->keywords[i].name == name) return &signature->keywords[i];
     for (int i = 0; i < signature->count; i++)
-        if (PyUnicode_Compare(signature->keywords[i].name, name) == 0) return &signature->keywords[i];
-    PyObject *message = PyObject_CallFunction(helpers.unexpected_keyword, "sON", signature->function, name, describe_signatures());
+        if (PyUnicode_Compare(signature->keywords[i].name, name) == 0)
+            return &signature->keywords[i];
+    PyObject *message = PyObject_CallFunction(helpers.unexpected_keyword, "sON",
+                                              signature->function, name, describe_signatures());
     if (message) PyErr_SetObject(PyExc_TypeError, message);
     Py_XDECREF(message);
     return NULL;
@@ -68,7 +79,8 @@ static PyObject *describe_keywords(const Signature *signature) {
     PyObject *list = PyList_New(signature->count);
     for (int i = 0; list && i < signature->count; i++) {
         const sampler_parameter *parameter = signature->keywords[i].parameter;
-        PyObject *entry = Py_BuildValue("siIs", parameter->name, (int)parameter->kind, parameter->traits, parameter->default_text);
+        PyObject *entry = Py_BuildValue("siIs", parameter->name, (int)parameter->kind,
+                                        parameter->traits, parameter->default_text);
         if (!entry || PyList_SetItem(list, i, entry) != 0) Py_CLEAR(list);
     }
     return list;

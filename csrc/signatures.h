@@ -5,7 +5,16 @@
 #include "python_api.h"
 
 // Arguments whose Python objects have forms of their own.
-typedef enum { ROLE_PLAIN, ROLE_SEED, ROLE_BIAS, ROLE_TOP_K, ROLE_DEVICE, ROLE_STREAM } Role;
+typedef enum {
+    ROLE_PLAIN,
+    ROLE_LOGITS,
+    ROLE_SEED,
+    ROLE_BIAS,
+    ROLE_TOP_K,
+    ROLE_DEVICE,
+    ROLE_STREAM,
+    ROLE_COUNT
+} Role;
 
 typedef struct {
     PyObject *name; // interned, so that most are found by their address

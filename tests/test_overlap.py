@@ -1,5 +1,7 @@
 """An `out` is refused exactly when it shares a byte with itself or with another argument."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from backends import assert_same_bits
@@ -73,3 +75,21 @@ def test_random_layouts_against_a_count_of_bytes(rng):
         else:
             assert (sampler.softmax(x, out=out) == np.float32(1 / shape[-1])).all()
     assert 0.2 < np.mean(outcomes) < 0.8
+
+
+def test_random_layouts_are_judged_as_their_bytes_say(rng):
+    memory = np.zeros(400, np.uint8)
+
+    def view(dtype):
+        strides = rng.choice([0, 1, 2, 4, 6, 8, 12, 20, 28, -2, -4, -12], 3)
+        array = np.ndarray((2, 3, 2), dtype, memory, rng.integers(150, 250), strides)
+        starts = array.ctypes.data + np.tensordot(strides, np.indices(array.shape), 1)
+        return array, (starts[..., None] + np.arange(array.itemsize)).ravel().tolist()
+
+    verdicts = []
+    for _ in range(20_000):
+        (x, read), (out, written) = view(np.int8), view(rng.choice(["f2", "f4"]))
+        verdicts.append(len(set(written)) == len(written) and not set(read) & set(written))
+        with nullcontext() if verdicts[-1] else pytest.raises(ValueError, match="out overlaps"):
+            sampler.softmax(x, out=out)
+    assert 100 < sum(verdicts) < len(verdicts) - 100

@@ -4,7 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static sampler_status no_call(void) { return fail(SAMPLER_NO_MEMORY, "there was no memory for the call"); }
+static sampler_status no_call(void) {
+    return fail(SAMPLER_NO_MEMORY, "there was no memory for the call");
+}
 
 // Keeps the first failure for sampler_run to report.
 static sampler_status remember(Call *call, sampler_status status) {
@@ -25,7 +27,8 @@ void sampler_free_call(sampler_call *call) { free(call); }
 
 sampler_status sampler_reset_call(sampler_call *call, const char *function) {
     if (!call) return no_call();
-    memset(call, 0, offsetof(Call, rows));
+    memset(call, 0, offsetof(Call, set_ids));
+    memset(call->is_set, 0, sizeof call->is_set);
     if (find_function(function, &call->function)) return SAMPLER_OK;
     call->function = FUNCTION_SAMPLE;
     return remember(call, SAMPLER_WRONG_VALUE);
@@ -43,7 +46,8 @@ static sampler_status enter(Call *call, const char *name, Argument **argument) {
     TRY(call_failure(call));
     const Parameter *parameter = parameter_named(call->function, name);
     if (!parameter)
-        return remember(call, wrong_type("%s() takes no argument '%s'", function_name(call->function), name ? name : ""));
+        return remember(call, wrong_type("%s() takes no argument '%s'", signature_of(call)->name,
+                                         name ? name : ""));
     if (!call->is_set[parameter->id]) call->set_ids[call->set_count++] = (uint8_t)parameter->id;
     call->is_set[parameter->id] = true;
     *argument = &call->arguments[parameter->id];
@@ -55,8 +59,10 @@ static sampler_status enter(Call *call, const char *name, Argument **argument) {
 
 static sampler_status wrong_kind(const Argument *argument, const char *got) {
     const sampler_kind kind = argument->parameter->shown.kind;
-    const bool needs_array = kind == SAMPLER_VECTOR || kind == SAMPLER_RESULT || has_trait(id_of(argument), IS_MAP);
-    return wrong_type("%s must %s, got %s", name_of(argument), needs_array ? "be an array" : argument->parameter->shown.rule, got);
+    const bool needs_array =
+        kind == SAMPLER_VECTOR || kind == SAMPLER_RESULT || has_trait(id_of(argument), IS_MAP);
+    return wrong_type("%s must %s, got %s", name_of(argument),
+                      needs_array ? "be an array" : argument->parameter->shown.rule, got);
 }
 
 static bool takes_scalar(const Argument *argument, sampler_kind kind) {
@@ -65,7 +71,8 @@ static bool takes_scalar(const Argument *argument, sampler_kind kind) {
 
 static sampler_status take_real(Argument *argument, double value) {
     argument->scalar.real = value;
-    return takes_scalar(argument, SAMPLER_REAL) ? SAMPLER_OK : wrong_kind(argument, "a real number");
+    return takes_scalar(argument, SAMPLER_REAL) ? SAMPLER_OK
+                                                : wrong_kind(argument, "a real number");
 }
 
 static sampler_status take_integer(Argument *argument, int64_t value) {
@@ -76,16 +83,19 @@ static sampler_status take_integer(Argument *argument, int64_t value) {
     if (parameter->shown.kind != SAMPLER_FLAG && parameter->shown.kind != SAMPLER_COUNT)
         return wrong_kind(argument, "an integer");
     if (value >= parameter->least && value <= parameter->most) return SAMPLER_OK;
-    return wrong_value("%s must be in [%lld, %lld], got %lld", name_of(argument), (long long)parameter->least, (long long)parameter->most, (long long)value);
+    return wrong_value("%s must be in [%lld, %lld], got %lld", name_of(argument),
+                       (long long)parameter->least, (long long)parameter->most, (long long)value);
 }
 
 static sampler_status take_text(Argument *argument, const char *value) {
 #define AS_NAME(id, name) name,
     static const char *const orders[] = {ORDERS(AS_NAME)};
     if (argument->parameter->shown.kind != SAMPLER_TEXT) return wrong_kind(argument, "text");
-    for (argument->scalar.integer = 0; argument->scalar.integer < ORDER_COUNT; argument->scalar.integer++)
+    for (argument->scalar.integer = 0; argument->scalar.integer < ORDER_COUNT;
+         argument->scalar.integer++)
         if (strcmp(value, orders[argument->scalar.integer]) == 0) return SAMPLER_OK;
-    return wrong_value("%s must %s, got '%s'", name_of(argument), argument->parameter->shown.rule, value);
+    return wrong_value("%s must %s, got '%s'", name_of(argument), argument->parameter->shown.rule,
+                       value);
 }
 
 // Returns false for lengths and strides that no memory could hold.
@@ -100,18 +110,23 @@ static bool take_layout(Argument *argument, const sampler_array *array) {
     for (int axis = array->ndim - 1; axis >= 0; axis--) {
         const int64_t length = array->shape[axis];
         // Any value may stand in a stride that is never taken.
-        const int64_t stride = length <= 1 ? 0 : array->strides ? array->strides[axis] : packed_bytes;
+        const int64_t stride = length <= 1      ? 0
+                               : array->strides ? array->strides[axis]
+                                                : packed_bytes;
         int64_t reach = 0;
-        if (length < 0 || __builtin_mul_overflow(packed_bytes, length ? length : 1, &packed_bytes) ||
+        if (length < 0 ||
+            __builtin_mul_overflow(packed_bytes, length ? length : 1, &packed_bytes) ||
             __builtin_mul_overflow(stride, length - 1, &reach) ||
-            (reach < 0 ? __builtin_sub_overflow(below, reach, &below) : __builtin_add_overflow(above, reach, &above)))
+            (reach < 0 ? __builtin_sub_overflow(below, reach, &below)
+                       : __builtin_add_overflow(above, reach, &above)))
             return false;
         argument->axes[axis] = (Axis){length, stride};
         argument->is_empty |= length == 0;
         offsets |= (uint64_t)stride;
     }
     // It may have rows, but no address for them to be offsets of.
-    for (int axis = 0; axis < array->ndim && argument->is_empty; axis++) argument->axes[axis].stride = 0;
+    for (int axis = 0; axis < array->ndim && argument->is_empty; axis++)
+        argument->axes[axis].stride = 0;
     argument->is_aligned = offsets % (uint64_t)element == 0;
     argument->first_byte = (uintptr_t)array->data - (uintptr_t)below;
     argument->end_byte = (uintptr_t)array->data + (uintptr_t)above;
@@ -124,11 +139,14 @@ static sampler_status take_array(Argument *argument, const sampler_array *array)
     if (!array || !parameter->dtypes) return wrong_kind(argument, array ? "an array" : "NULL");
     const char *dtype = sampler_dtype_name(array->dtype);
     if (!dtype || !(parameter->dtypes >> array->dtype & 1))
-        return wrong_type("%s must %s, got dtype %s", name, parameter->rule, dtype ? dtype : "unknown");
+        return wrong_type("%s must %s, got dtype %s", name, parameter->rule,
+                          dtype ? dtype : "unknown");
     if ((unsigned)array->memory > SAMPLER_MANAGED)
-        return wrong_value("%s must be in one of the kinds of sampler_memory, got %d", name, (int)array->memory);
+        return wrong_value("%s must be in one of the kinds of sampler_memory, got %d", name,
+                           (int)array->memory);
     if (array->ndim < 0 || array->ndim > SAMPLER_MAX_NDIM)
-        return wrong_value("%s must have 0 to %d axes, got %d", name, SAMPLER_MAX_NDIM, array->ndim);
+        return wrong_value("%s must have 0 to %d axes, got %d", name, SAMPLER_MAX_NDIM,
+                           array->ndim);
     if ((array->ndim > 0 && !array->shape) || !take_layout(argument, array))
         return wrong_value("%s has an impossible shape or strides", name);
     argument->is_array = true;
@@ -137,7 +155,8 @@ static sampler_status take_array(Argument *argument, const sampler_array *array)
     argument->memory = array->memory;
     argument->device = array->device;
     if (is_on_gpu(argument) && array->device < 0)
-        return wrong_value("%s must be on a GPU whose number is at least 0, got %d", name, array->device);
+        return wrong_value("%s must be on a GPU whose number is at least 0, got %d", name,
+                           array->device);
     if (argument->is_empty) return SAMPLER_OK;
     if (!array->data) return wrong_value("%s has no memory: its data pointer is null", name);
     if (is_on_gpu(argument) && !argument->is_aligned)
@@ -186,7 +205,9 @@ sampler_status sampler_set_device(sampler_call *call, int device) {
     call->has_device = true;
     call->chosen_device = device;
     if (device >= SAMPLER_CPU) return SAMPLER_OK;
-    return remember(call, wrong_value("device must be a GPU's number, SAMPLER_ANY_GPU or SAMPLER_CPU, got %d", device));
+    return remember(
+        call, wrong_value("device must be a GPU's number, SAMPLER_ANY_GPU or SAMPLER_CPU, got %d",
+                          device));
 }
 
 sampler_status sampler_set_stream(sampler_call *call, void *stream) {
@@ -197,7 +218,8 @@ sampler_status sampler_set_stream(sampler_call *call, void *stream) {
     return SAMPLER_OK;
 }
 
-sampler_status sampler_set_interrupt(sampler_call *call, bool (*should_stop)(void *context), void *context) {
+sampler_status sampler_set_interrupt(sampler_call *call, bool (*should_stop)(void *context),
+                                     void *context) {
     TRY(call_failure(call));
     call->should_stop = should_stop;
     call->stop_context = context;

@@ -76,9 +76,15 @@ static inline Argument *set_argument(const Call *call, int place) {
 }
 
 static inline OperandId id_of(const Argument *argument) { return argument->parameter->id; }
-static inline const char *name_of(const Argument *argument) { return argument->parameter->shown.name; }
-static inline unsigned traits_of(const Argument *argument) { return argument->parameter->shown.traits; }
-static inline bool is_result(const Argument *argument) { return argument->parameter->shown.kind == SAMPLER_RESULT; }
+static inline const char *name_of(const Argument *argument) {
+    return argument->parameter->shown.name;
+}
+static inline unsigned traits_of(const Argument *argument) {
+    return argument->parameter->shown.traits;
+}
+static inline bool is_result(const Argument *argument) {
+    return argument->parameter->shown.kind == SAMPLER_RESULT;
+}
 
 static inline bool has_array(const Call *call, int id) {
     return call->is_set[id] && call->arguments[id].is_array;
@@ -88,10 +94,16 @@ static inline int64_t option(const Call *call, int id) {
     return call->is_set[id] ? call->arguments[id].scalar.integer : default_option(id);
 }
 
-static inline int64_t last_length(const Argument *array) { return array->axes[array->ndim - 1].length; }
+static inline int64_t last_length(const Argument *array) {
+    return array->axes[array->ndim - 1].length;
+}
 
 static inline bool is_on_gpu(const Argument *array) {
     return array->memory == SAMPLER_DEVICE || array->memory == SAMPLER_MANAGED;
+}
+
+static inline const Signature *signature_of(const Call *call) {
+    return &function_signatures[call->function];
 }
 
 static inline bool draws_tokens(const Call *call) { return DRAWING >> call->function & 1; }

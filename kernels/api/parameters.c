@@ -80,8 +80,7 @@ int sampler_dtype_size(sampler_dtype dtype) {
      OPTION_##ID,                                                                                  \
      (in),                                                                                         \
      .least = (its_least),                                                                         \
-     (most),                                                                                       \
-     (value)},
+     (most)},
 #define AS_OTHER_NAME(ID, name, in, traits, dtypes, summary)                                       \
     {{name, 0, (traits), TAKES_##dtypes, "None", summary}, ID, .functions = (in)},
 
@@ -92,25 +91,24 @@ static Parameter parameters[] = {REAL_OPERANDS(AS_REAL) INTEGER_OPERANDS(AS_INTE
 
 enum { PARAMETER_COUNT = sizeof parameters / sizeof *parameters };
 
-#define AS_NAME(id, name) name,
-static const char *const function_names[] = {FUNCTIONS(AS_NAME)};
+#define AS_NAMED(id, text) {.name = (text)},
+Signature function_signatures[] = {FUNCTIONS(AS_NAMED)};
 
-static struct {
-    const Parameter *by_id[ID_COUNT];
-    const Parameter *in_order[ID_COUNT + 1];
-} signatures[FUNCTION_COUNT];
-
+// The logits come first, and then the other positional arguments.
 static void index_function(Function function) {
-    const Parameter **by_id = signatures[function].by_id;
+    const Parameter *by_id[ID_COUNT] = {0};
     for (int i = 0; i < PARAMETER_COUNT; i++)
         if (parameters[i].functions >> function & 1) by_id[parameters[i].id] = &parameters[i];
-    const Parameter **end = signatures[function].in_order;
+    const Parameter **end = function_signatures[function].in_order;
     *end++ = by_id[ARG_LOGITS];
     for (int positional = 1; positional >= 0; positional--)
         for (int id = 0; id < ID_COUNT; id++)
             if (by_id[id] && id != ARG_LOGITS &&
                 !!(by_id[id]->shown.traits & SAMPLER_POSITIONAL) == positional)
                 *end++ = by_id[id];
+    end = function_signatures[function].results;
+    for (int id = FIRST_OUT; id < OPERAND_COUNT; id++)
+        if (by_id[id]) *end++ = by_id[id];
 }
 
 static void index_parameters(void) {
@@ -131,16 +129,15 @@ bool find_function(const char *name, Function *function) {
     static pthread_once_t indexed = PTHREAD_ONCE_INIT;
     pthread_once(&indexed, index_parameters);
     // Bindings pass the very pointer, which the first round finds.
-    for (int by_text = 0; name && by_text < 2; by_text++)
-        for (*function = 0; *function < FUNCTION_COUNT; ++*function)
-            if (by_text ? strcmp(name, function_names[*function]) == 0
-                        : name == function_names[*function])
-                return true;
+    for (int by_text = 0; name && by_text < 2; by_text++) {
+        for (*function = 0; *function < FUNCTION_COUNT; ++*function) {
+            const char *own = function_signatures[*function].name;
+            if (by_text ? strcmp(name, own) == 0 : name == own) return true;
+        }
+    }
     wrong_value("no function is named '%s'", name ? name : "");
     return false;
 }
-
-const char *function_name(Function function) { return function_names[function]; }
 
 const Parameter *parameter_named(Function function, const char *name) {
     const uintptr_t offset = (uintptr_t)name - (uintptr_t)parameters;
@@ -148,26 +145,19 @@ const Parameter *parameter_named(Function function, const char *name) {
         const Parameter *same = &parameters[offset / sizeof *parameters];
         if (same->functions >> function & 1) return same;
     }
-    for (const Parameter *const *each = parameters_of(function); name && *each; each++)
+    for (const Parameter *const *each = function_signatures[function].in_order; name && *each;
+         each++)
         if ((*each)->shown.name[0] == name[0] && strcmp((*each)->shown.name, name) == 0)
             return *each;
     return NULL;
 }
 
-const Parameter *parameter_with_id(Function function, int id) {
-    return signatures[function].by_id[id];
-}
-
-const Parameter *const *parameters_of(Function function) { return signatures[function].in_order; }
-
-int64_t default_option(int id) { return parameters[id].usual; }
-
 const char *sampler_function_at(int index) {
-    return (unsigned)index < FUNCTION_COUNT ? function_names[index] : NULL;
+    return (unsigned)index < FUNCTION_COUNT ? function_signatures[index].name : NULL;
 }
 
 const sampler_parameter *sampler_parameter_at(const char *function_name, int index) {
     Function function = FUNCTION_SAMPLE;
     if (!find_function(function_name, &function) || (unsigned)index > ID_COUNT) return NULL;
-    return (const sampler_parameter *)parameters_of(function)[index];
+    return (const sampler_parameter *)function_signatures[function].in_order[index];
 }

@@ -25,19 +25,29 @@ typedef struct {
     unsigned functions; // a bit for each
     Length length;
     Made made;
-    int64_t least, most, usual; // of an option
+    int64_t least, most; // of an option
 } Parameter;
+
+// A function's parameters. Each list ends with NULL.
+typedef struct {
+    const char *name;
+    const Parameter *in_order[ID_COUNT + 1]; // that of sampler_parameter_at
+    const Parameter *results[OPERAND_COUNT - FIRST_OUT + 1];
+} Signature;
+
+// By Function. Complete once find_function has been called.
+extern Signature function_signatures[FUNCTION_COUNT];
 
 // Returns false, as a failure, for an unknown name.
 bool find_function(const char *name, Function *function);
-const char *function_name(Function function);
 
 // NULL where the function takes no such thing.
 const Parameter *parameter_named(Function function, const char *name);
-const Parameter *parameter_with_id(Function function, int id);
-// In the order of sampler_parameter_at; the list ends with NULL.
-const Parameter *const *parameters_of(Function function);
 
-int64_t default_option(int id);
+static inline int64_t default_option(int id) {
+#define AS_CHOICE(ID, name, functions, kind, value, ...) id == OPTION_##ID ? (value):
+    return OPTIONS(AS_CHOICE) 0;
+#undef AS_CHOICE
+}
 
 #endif

@@ -2,8 +2,12 @@
 
 // Every operand of a function must fit in a job at once, as arrays over a draft's two axes. If
 // this fails, give Job more words, and wider numbers for them.
-#define IN_SAMPLE(id, name, functions, ...) +!!((functions) & IN(SAMPLE)) // NOLINT(bugprone-macro-parentheses)
-_Static_assert(FIRST_SCALAR_WORD + (OPERAND_HEAD_WORDS + 2) * (2 REAL_OPERANDS(IN_SAMPLE) INTEGER_OPERANDS(IN_SAMPLE) VECTOR_OPERANDS(IN_SAMPLE)) <= JOB_WORDS,
+#define IN_SAMPLE(id, name, functions, ...)                                                        \
+    +!!((functions) & IN(SAMPLE)) // NOLINT(bugprone-macro-parentheses)
+_Static_assert(FIRST_SCALAR_WORD + (OPERAND_HEAD_WORDS + 2) *
+                                       (2 REAL_OPERANDS(IN_SAMPLE) INTEGER_OPERANDS(IN_SAMPLE)
+                                            VECTOR_OPERANDS(IN_SAMPLE)) <=
+                   JOB_WORDS,
                "sample, which has the most operands, and its two results");
 
 // Those that fill_job adds itself: a seed and a history's length.
@@ -16,7 +20,9 @@ static int64_t row_stride(const Argument *array, int axis) {
 static bool axes_merge(const Call *call, int outer, int inner) {
     for (int place = 0; place < call->set_count; place++) {
         const Argument *array = set_argument(call, place);
-        if (array->is_array && (uint64_t)row_stride(array, outer) != (uint64_t)row_stride(array, inner) * (uint64_t)call->rows.length[inner])
+        if (array->is_array &&
+            (uint64_t)row_stride(array, outer) !=
+                (uint64_t)row_stride(array, inner) * (uint64_t)call->rows.length[inner])
             return false;
     }
     return true;
@@ -30,7 +36,8 @@ static void merge_axes(const Call *call, Plan *plan) {
     plan->count = 0;
     for (int axis = 0; axis < rows->ndim && (as_they_are || has_rows); axis++) {
         if (!as_they_are && rows->length[axis] == 1) continue;
-        if (as_they_are || plan->count == 0 || !axes_merge(call, plan->source[plan->count - 1], axis))
+        if (as_they_are || plan->count == 0 ||
+            !axes_merge(call, plan->source[plan->count - 1], axis))
             plan->length[plan->count++] = 1;
         plan->length[plan->count - 1] *= rows->length[axis];
         plan->source[plan->count - 1] = axis;
@@ -42,7 +49,9 @@ static void merge_axes(const Call *call, Plan *plan) {
 }
 
 static bool fits_in_job(const Call *call, int axes) {
-    return FIRST_SCALAR_WORD + IMPLIED_SCALARS * SCALAR_WORDS + call->set_count * (OPERAND_HEAD_WORDS + axes) <= JOB_WORDS;
+    return FIRST_SCALAR_WORD + IMPLIED_SCALARS * SCALAR_WORDS +
+               call->set_count * (OPERAND_HEAD_WORDS + axes) <=
+           JOB_WORDS;
 }
 
 void plan_jobs(const Call *call, Plan *plan) {
@@ -56,7 +65,9 @@ void plan_jobs(const Call *call, Plan *plan) {
 }
 
 int elements_per_row(const Call *call) {
-    const bool is_dense = call->is_set[ARG_DRAFT_PROBS] || call->is_set[OUT_DENSE] || option(call, OPTION_EMIT_DIST) || !((DRAWING | IN(LOGPROBS)) >> call->function & 1);
+    const bool is_dense = call->is_set[ARG_DRAFT_PROBS] || call->is_set[OUT_DENSE] ||
+                          option(call, OPTION_EMIT_DIST) ||
+                          !((DRAWING | IN(LOGPROBS)) >> call->function & 1);
     if (!call->is_set[ARG_ALLOWED_IDS] || is_dense) return call->row_length;
     return (int)last_length(&call->arguments[ARG_ALLOWED_IDS]);
 }
@@ -80,14 +91,18 @@ static void add_array(Job *job, const Plan *plan, const Argument *array, int64_t
         operand->data += job_number % plan->length[axis] * row_stride(array, plan->source[axis]);
         job_number /= plan->length[axis];
     }
-    for (int axis = 0; axis < job->axes; axis++) operand->stride[axis] = row_stride(array, plan->source[plan->outer + axis]);
+    for (int axis = 0; axis < job->axes; axis++)
+        operand->stride[axis] = row_stride(array, plan->source[plan->outer + axis]);
     const Axis vector = array->row_axes < array->ndim ? array->axes[array->row_axes] : (Axis){1, 0};
     operand->length = (int32_t)vector.length;
     operand->step = vector.length > 1 ? vector.stride : element_bytes(array->dtype);
 }
 
 void fill_job(const Call *call, const Plan *plan, int64_t number, uint64_t seed, Job *job) {
-    memset(job, 0, offsetof(Job, words[FIRST_SCALAR_WORD]));
+    memset(job->word_of, 0, sizeof job->word_of);
+    memset(job->words, 0, FIRST_SCALAR_WORD * sizeof *job->words);
+    job->first_bad_row = NULL;
+    job->first_draw = 0;
     job->function = (uint8_t)call->function;
     job->order = (uint8_t)option(call, OPTION_ORDER);
     job->keep_ties = option(call, OPTION_KEEP_TIES);
@@ -99,20 +114,25 @@ void fill_job(const Call *call, const Plan *plan, int64_t number, uint64_t seed,
     job->logit_rows = call->arguments[ARG_LOGITS].axes[0].length;
     job->slot_count = call->slot_count;
     job->axes = (uint8_t)(plan->count - plan->outer);
-    for (int axis = 0; axis < job->axes; axis++) job->shape[axis] = plan->length[plan->outer + axis];
+    for (int axis = 0; axis < job->axes; axis++)
+        job->shape[axis] = plan->length[plan->outer + axis];
 
     job->first_array_word = FIRST_SCALAR_WORD;
-    if (draws_tokens(call) && !call->is_set[ARG_SEED]) add_scalar(job, ARG_SEED, (Number){.integer = (int64_t)seed});
+    if (draws_tokens(call) && !call->is_set[ARG_SEED])
+        add_scalar(job, ARG_SEED, (Number){.integer = (int64_t)seed});
     if (call->is_set[ARG_HISTORY] && !call->is_set[ARG_HISTORY_LENGTH])
-        add_scalar(job, ARG_HISTORY_LENGTH, (Number){.integer = last_length(&call->arguments[ARG_HISTORY])});
+        add_scalar(job, ARG_HISTORY_LENGTH,
+                   (Number){.integer = last_length(&call->arguments[ARG_HISTORY])});
     for (int place = 0; place < call->set_count; place++) {
         const Argument *argument = set_argument(call, place);
-        if (!argument->is_array && id_of(argument) < OPERAND_COUNT) add_scalar(job, id_of(argument), argument->scalar);
+        if (!argument->is_array && id_of(argument) < OPERAND_COUNT)
+            add_scalar(job, id_of(argument), argument->scalar);
     }
     job->first_data_word = job->first_array_word;
     for (int place = 0; place < call->set_count; place++) {
         const Argument *argument = set_argument(call, place);
-        const bool is_unused = argument->parameter->length == LENGTH_TOP_N && option(call, OPTION_TOP_N) == 0;
+        const bool is_unused =
+            argument->parameter->length == LENGTH_TOP_N && option(call, OPTION_TOP_N) == 0;
         if (argument->is_array && !is_unused) add_array(job, plan, argument, number);
     }
 }

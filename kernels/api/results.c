@@ -5,15 +5,14 @@
 #include "placement.h"
 #include "shapes.h"
 
-// NULL where the call does not write this result.
-static const Parameter *wanted_result(const Call *call, int id) {
-    const bool is_optional = id == OUT_DENSE && call->function == FUNCTION_SAMPLE;
-    if (is_optional && !call->is_set[id] && !option(call, OPTION_EMIT_DIST)) return NULL;
-    return parameter_with_id(call->function, id);
+// Only sample's distribution is optional.
+static bool is_wanted(const Call *call, int id) {
+    return id != OUT_DENSE || call->function != FUNCTION_SAMPLE || call->is_set[id] ||
+           option(call, OPTION_EMIT_DIST);
 }
 
-// A distribution to draw from is float32. Other dense results keep 16-bit logits' dtype, if it holds
-// their edits.
+// A distribution to draw from is float32. Other dense results keep 16-bit logits' dtype, if it
+// holds their edits.
 static sampler_dtype dense_dtype(const Call *call) {
     const sampler_dtype logits = call->arguments[ARG_LOGITS].dtype;
     const bool may_keep = (IN(MASK_LOGITS) | SOFTMAXES) >> call->function & 1;
@@ -22,14 +21,16 @@ static sampler_dtype dense_dtype(const Call *call) {
 }
 
 const sampler_parameter *sampler_result_at(sampler_call *call, int index, sampler_array *result) {
-    for (int id = FIRST_OUT; call && call->is_prepared && id < OPERAND_COUNT; id++) {
-        const Parameter *parameter = wanted_result(call, id);
-        if (!parameter || index-- != 0) continue;
+    if (!call || !call->is_prepared) return NULL;
+    for (const Parameter *const *each = signature_of(call)->results; *each; each++) {
+        const Parameter *parameter = *each;
+        if (!is_wanted(call, parameter->id) || index-- != 0) continue;
         expected_shape(call, parameter, &call->result_shape);
-        *result = (sampler_array){
-            .dtype = parameter->made == MADE_DENSE ? dense_dtype(call) : (sampler_dtype)parameter->made,
-            .ndim = call->result_shape.ndim,
-            .shape = call->result_shape.length};
+        *result =
+            (sampler_array){.dtype = parameter->made == MADE_DENSE ? dense_dtype(call)
+                                                                   : (sampler_dtype)parameter->made,
+                            .ndim = call->result_shape.ndim,
+                            .shape = call->result_shape.length};
         return &parameter->shown;
     }
     return NULL;
@@ -41,21 +42,27 @@ static sampler_status check_out_holds_logits(const Call *call) {
     const sampler_dtype out = call->arguments[OUT_DENSE].dtype;
     if (out == SAMPLER_FLOAT32) return SAMPLER_OK;
     if (edits_change_values(call))
-        return wrong_type("out must be float32 with a bias or a penalty, which give float32 logits, got dtype %s", sampler_dtype_name(out));
+        return wrong_type(
+            "out must be float32 with a bias or a penalty, which give float32 logits, got dtype %s",
+            sampler_dtype_name(out));
     if (out == logits || element_bytes(logits) == 1) return SAMPLER_OK;
-    return wrong_type("out must not be narrower than the logits, which are %s, got dtype %s; float32 always serves", sampler_dtype_name(logits), sampler_dtype_name(out));
+    return wrong_type("out must not be narrower than the logits, which are %s, got dtype %s; "
+                      "float32 always serves",
+                      sampler_dtype_name(logits), sampler_dtype_name(out));
 }
 
 sampler_status check_results(Call *call) {
-    for (int id = FIRST_OUT; id < OPERAND_COUNT; id++) {
-        const Parameter *parameter = wanted_result(call, id);
-        if (!parameter) continue;
+    for (const Parameter *const *each = signature_of(call)->results; *each; each++) {
+        const Parameter *parameter = *each;
+        const int id = parameter->id;
+        if (!is_wanted(call, id)) continue;
         if (call->is_set[id]) {
             TRY(place_array(call, &call->arguments[id]));
             TRY(fit_shape(call, &call->arguments[id]));
             TRY(check_overlaps(call, &call->arguments[id]));
         } else if (parameter->length != LENGTH_TOP_N || option(call, OPTION_TOP_N) > 0) {
-            return wrong_type("%s() needs an array for its result '%s'", function_name(call->function), parameter->shown.name);
+            return wrong_type("%s() needs an array for its result '%s'", signature_of(call)->name,
+                              parameter->shown.name);
         }
     }
     return call->function == FUNCTION_MASK_LOGITS ? check_out_holds_logits(call) : SAMPLER_OK;

@@ -26,13 +26,17 @@ enum {
 // ---- Checks ------------------------------------------------------------------------------------
 
 static sampler_status check_presence(const Call *call) {
-    for (const Parameter *const *each = parameters_of(call->function); (*each)->shown.traits & SAMPLER_REQUIRED; each++)
+    for (const Parameter *const *each = signature_of(call)->in_order;
+         (*each)->shown.traits & SAMPLER_REQUIRED; each++)
         if (!call->is_set[(*each)->id])
-            return wrong_type("%s() needs the argument '%s', which is missing or None", function_name(call->function), (*each)->shown.name);
+            return wrong_type("%s() needs the argument '%s', which is missing or None",
+                              signature_of(call)->name, (*each)->shown.name);
     if (call->is_set[ARG_BIAS_IDS] && !call->is_set[ARG_BIAS])
         return wrong_value("bias_ids needs bias, the values for those ids");
     if (call->is_set[ARG_UNIFORM] && option(call, OPTION_NUM_SAMPLES) > 1)
-        return wrong_value("uniform gives one draw a row, so num_samples must be None or 1 with it, got %lld; use a seed for more", (long long)option(call, OPTION_NUM_SAMPLES));
+        return wrong_value("uniform gives one draw a row, so num_samples must be None or 1 with "
+                           "it, got %lld; use a seed for more",
+                           (long long)option(call, OPTION_NUM_SAMPLES));
     return SAMPLER_OK;
 }
 
@@ -73,9 +77,11 @@ static sampler_status check(Call *call, Plan *plan, uint64_t seed) {
 // Of one row, or of all the positions of one request.
 static int64_t unit_cost(const Call *call) {
     const int64_t draws = option(call, OPTION_NUM_SAMPLES);
-    int64_t tokens = (draws < DRAWS_PER_PIECE ? draws : DRAWS_PER_PIECE) + option(call, OPTION_TOP_N);
+    int64_t tokens =
+        (draws < DRAWS_PER_PIECE ? draws : DRAWS_PER_PIECE) + option(call, OPTION_TOP_N);
     for (int id = FIRST_VECTOR_ARG; id < FIRST_OUT; id++)
-        if (!has_range(id, RANGE_ANY) && call->is_set[id]) tokens += last_length(&call->arguments[id]);
+        if (!has_range(id, RANGE_ANY) && call->is_set[id])
+            tokens += last_length(&call->arguments[id]);
     const int64_t cost = COST_OF_ROW + elements_per_row(call) + tokens * COST_OF_TOKEN;
     if (call->function != FUNCTION_VERIFY_DRAFT || cost > PIECE_OF_WORK) return cost;
     return cost * call->rows.length[1];
@@ -85,7 +91,8 @@ bool sampler_is_slow(const sampler_call *call) {
     if (!call || !call->is_prepared) return false;
     if (call->device != SAMPLER_CPU) return !is_on_gpu(&call->arguments[ARG_LOGITS]);
     double work = (double)unit_cost(call);
-    for (int axis = 0; axis < (call->function == FUNCTION_VERIFY_DRAFT ? 1 : call->rows.ndim); axis++)
+    for (int axis = 0; axis < (call->function == FUNCTION_VERIFY_DRAFT ? 1 : call->rows.ndim);
+         axis++)
         work *= (double)call->rows.length[axis];
     return work >= SLOW_WORK;
 }
@@ -112,7 +119,8 @@ static void note_bad_row(Progress *progress, BadRow found) {
 static sampler_status run_rows_in_pieces(Progress *progress) {
     Job *job = &progress->call->job;
     const int64_t units = job->function == FUNCTION_VERIFY_DRAFT ? job->shape[0] : job_rows(job);
-    const int64_t piece = units > 1 ? PIECE_OF_WORK / unit_cost(progress->call) + sampler_threads() : 1;
+    const int64_t piece =
+        units > 1 ? PIECE_OF_WORK / unit_cost(progress->call) + sampler_threads() : 1;
     for (int64_t begin = 0; begin < units; begin += piece) {
         BadRow found;
         TRY(start_piece(progress));
@@ -154,19 +162,28 @@ static sampler_status report_bad_row(const Call *call, BadRow bad) {
     const bool from_logits = call->job.from_logits;
     char row[96];
     if (call->function == FUNCTION_VERIFY_DRAFT)
-        (void)snprintf(row, sizeof row, "row %lld (request %lld, position %lld)", (long long)bad.row, (long long)(bad.row / call->rows.length[1]), (long long)(bad.row % call->rows.length[1]));
+        (void)snprintf(row, sizeof row, "row %lld (request %lld, position %lld)",
+                       (long long)bad.row, (long long)(bad.row / call->rows.length[1]),
+                       (long long)(bad.row % call->rows.length[1]));
     else
         (void)snprintf(row, sizeof row, "row %lld", (long long)bad.row);
     if (bad.cause == CAUSE_TOO_FINE)
-        return fail(SAMPLER_BAD_ROW, "%s is rounded from %s to float32, which cannot tell its values apart well enough so %s 0; %s maximum first",
-                    row, sampler_dtype_name(call->arguments[ARG_LOGITS].dtype), from_logits ? "far from" : "near", from_logits ? "subtract each row's" : "divide each row by its");
+        return fail(SAMPLER_BAD_ROW,
+                    "%s is rounded from %s to float32, which cannot tell its values apart well "
+                    "enough so %s 0; %s maximum first",
+                    row, sampler_dtype_name(call->arguments[ARG_LOGITS].dtype),
+                    from_logits ? "far from" : "near",
+                    from_logits ? "subtract each row's" : "divide each row by its");
     const char *causes[] = {
-        [CAUSE_NOT_FINITE] = from_logits ? "holds NaN or +inf" : "holds NaN, +inf or a negative weight",
-        [CAUSE_NOTHING_TO_KEEP] = from_logits ? "has nothing to keep: every token is -inf or banned" : "has nothing to keep: every weight is 0",
+        [CAUSE_NOT_FINITE] =
+            from_logits ? "holds NaN or +inf" : "holds NaN, +inf or a negative weight",
+        [CAUSE_NOTHING_TO_KEEP] = from_logits ? "has nothing to keep: every token is -inf or banned"
+                                              : "has nothing to keep: every weight is 0",
         [CAUSE_DRAFT_PROBS] = "has draft_probs that are NaN, infinite or negative",
         [CAUSE_OUT_OF_RANGE] = "has a setting or id out of range",
     };
-    return fail(SAMPLER_BAD_ROW, "%s %s; pass invalid_token to get that token for such rows", row, causes[bad.cause]);
+    return fail(SAMPLER_BAD_ROW, "%s %s; pass invalid_token to get that token for such rows", row,
+                causes[bad.cause]);
 }
 
 __attribute__((noinline)) static sampler_status check_only(Call *call) {
@@ -200,4 +217,6 @@ static sampler_status in_default_float_mode(sampler_status (*step)(Call *), Call
 
 sampler_status sampler_prepare(sampler_call *call) { return in_default_float_mode(prepare, call); }
 sampler_status sampler_check(sampler_call *call) { return in_default_float_mode(check_only, call); }
-sampler_status sampler_run(sampler_call *call) { return in_default_float_mode(check_and_run, call); }
+sampler_status sampler_run(sampler_call *call) {
+    return in_default_float_mode(check_and_run, call);
+}

@@ -4,6 +4,8 @@
 
 #include "task.h"
 
+#include <assert.h>
+
 typedef struct {
     float temperature; // of the weights that min_p and top_p see
     float min_p;       // 0 where off
@@ -14,6 +16,11 @@ typedef struct {
     bool top_p_after_top_k;
     bool top_p_after_min_p;
 } Filters;
+
+#define IF_FILTER(id, name, functions, traits, ...)                                                \
+    +!!((traits) & IS_FILTER) // NOLINT(bugprone-macro-parentheses)
+static_assert(0 REAL_OPERANDS(IF_FILTER) INTEGER_OPERANDS(IF_FILTER) == 3,
+              "a new filter joins Filters, active_filters, keeps_every_token and kept_cut");
 
 HOST_INLINE Filters active_filters(const Job *job, const Setting *settings) {
     const bool greedy = settings[ARG_TEMPERATURE].real == 0.0F;
