@@ -41,7 +41,7 @@ def test_key_and_counter(backend, arguments):
     assert_same_bits(backend.sample(equal_rows(2, 2), **arguments), tokens[..., 0])
 
 
-def test_lanes_count_rows_at_any_rank(backend, rng):
+def test_subsequences_count_rows_over_any_number_of_axes(backend, rng):
     logits = rows("flat", rng, 64, 50)
     deep = logits.reshape((2,) * 6 + (50,)).transpose(5, 4, 3, 2, 1, 0, 6)
     assert_same_bits(

@@ -1,4 +1,4 @@
-"""Which row reads what: ranks, broadcast settings, `indices` and `slots`."""
+"""Which row reads what: axes, broadcast settings, `indices` and `slots`."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ import sampler
 
 
 @pytest.mark.parametrize("shape", [(), (1,), (2, 3), (2, 1, 3), (2, 2, 1, 2, 2)])
-def test_any_rank_with_settings_along_any_axis(backend, rng, shape):
+def test_any_number_of_axes_with_settings_along_any_axis(backend, rng, shape):
     logits = rows("wide", rng, int(np.prod(shape)), 40).reshape(*shape, 40)
 
     def along_some_axes(values, last=()):

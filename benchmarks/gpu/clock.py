@@ -16,14 +16,14 @@ from ..calls import Call
 from ..cells import Cell
 from ..inputs import MODELS
 
-Span = tuple[float, float]
+Interval = tuple[float, float]
 EMPTY_KERNEL = "empty kernel"
 
 
-def busy_time(spans: Iterable[Span]) -> float:
-    """The time covered by spans that are sorted by start. Overlapping kernels count once."""
+def busy_time(intervals: Iterable[Interval]) -> float:
+    """The time covered by intervals that are sorted by start. Overlapping kernels count once."""
     total, covered = 0.0, -float("inf")
-    for start, end in spans:
+    for start, end in intervals:
         total += max(0, end - max(start, covered))
         covered = max(covered, end)
     return total
@@ -62,7 +62,7 @@ class GpuClock:
     def wait(self) -> None:
         torch.cuda.synchronize()
 
-    def trace(self, calls: Iterable[Call]) -> list[tuple[Span, bool]]:
+    def trace(self, calls: Iterable[Call]) -> list[tuple[Interval, bool]]:
         """Everything that ran, in order of start, and whether each is a mark."""
         with profile(activities=[self.activity]) as profiler:
             # The profiler drops what seems, by the device's skewed clock, to be outside its window.
@@ -90,16 +90,16 @@ class GpuClock:
             call()
         self.wait()
         events = self.trace([*calls.values()] * self.repeats)
-        spans = [span for span, _ in events]
+        intervals = [interval for interval, _ in events]
         marks = [place for place, (_, is_mark) in enumerate(events) if is_mark]
         if len(marks) != 2 * len(calls) * self.repeats:
             raise RuntimeError(f"the profiler lost events: it shows {len(marks)} marks")
         pairs = zip(marks[::2], marks[1::2], strict=True)
-        times = [busy_time(spans[first + 1 : last]) for first, last in pairs]
+        times = [busy_time(intervals[first + 1 : last]) for first, last in pairs]
         if not all(times):
             raise RuntimeError("the profiler shows no kernel for a call")
         medians = {name: statistics.median(times[i :: len(calls)]) for i, name in enumerate(calls)}
-        return medians | {EMPTY_KERNEL: statistics.median(busy_time([spans[i]]) for i in marks)}
+        return medians | {EMPTY_KERNEL: statistics.median(busy_time([intervals[i]]) for i in marks)}
 
 
 class RehearsalClock(GpuClock):

@@ -9,7 +9,7 @@ INLINE Measure measure_weights(const Job *job, float max, float temperature) {
     return job->from_logits ? measure_logits(max, temperature) : measure_given(max);
 }
 
-INLINE Rank min_p_cut(const Job *job, float max, float temperature, float min_p) {
+INLINE Priority min_p_cut(const Job *job, float max, float temperature, float min_p) {
     if (min_p == 0.0F) return KEEP_ALL;
     const double log_slack = -1.0000050000333335e-5; // ln(FILTER_SLACK)
     const double lowest = job->from_logits ? max + temperature * (precise_log(min_p) + log_slack)
@@ -19,15 +19,16 @@ INLINE Rank min_p_cut(const Job *job, float max, float temperature, float min_p)
     return cut_at_value(nearest < lowest ? next_above(nearest) : nearest);
 }
 
-// The shortest cut that has top_p's share of the weight that `shared` keeps, or `within` if that is
+// The shortest cut that has top_p's share of the weight that `base` keeps, or `within` if that is
 // shorter. Bounds on that weight will do where both give one cut.
-INLINE Rank top_p_cut(Row *row, Measure weights, uint64_t top_p, Rank shared, Rank within) {
+INLINE Priority top_p_cut(Row *row, Measure weights, uint64_t top_p, Priority base,
+                          Priority within) {
     Bounds total = {0, 0};
-    if (shared == KEEP_ALL) total = row_estimate(row, weights, top_p, within);
+    if (base == KEEP_ALL) total = row_estimate(row, weights, top_p, within);
     for (;; total.high = 0) {
-        if (total.high == 0) total.low = total.high = row_total(row, weights, shared, false);
-        const Rank cut = row_select(row, weights, fraction_of(total.high, top_p) + 1, within,
-                                    shared == KEEP_ALL ? total.high : 0);
+        if (total.high == 0) total.low = total.high = row_total(row, weights, base, false);
+        const Priority cut = row_select(row, weights, fraction_of(total.high, top_p) + 1, within,
+                                        base == KEEP_ALL ? total.high : 0);
         if (total.low == total.high ||
             row_total(row, weights, cut + 1, false) <= fraction_of(total.low, top_p))
             return cut;
@@ -35,19 +36,19 @@ INLINE Rank top_p_cut(Row *row, Measure weights, uint64_t top_p, Rank shared, Ra
 }
 
 // A cut below which every weight is exactly 0, as those under 2^-125.5, or e^-87, are.
-INLINE Rank weightless_cut(const Job *job, float max, float temperature) {
+INLINE Priority weightless_cut(const Job *job, float max, float temperature) {
     if (!job->from_logits) return cut_at_value(next_above(0.0F));
     return shorter_cut(KEEP_ALL, cut_at_value(max - 90.0F * temperature));
 }
 
-INLINE Rank kept_cut(Row *row, const Job *job, const Setting *settings, float max) {
+INLINE Priority kept_cut(Row *row, const Job *job, const Setting *settings, float max) {
     const Filters filters = active_filters(job, settings);
     const bool has_top_p = filters.top_p != TOP_P_OFF;
-    const Rank by_min_p = min_p_cut(job, max, filters.temperature, filters.min_p);
+    const Priority by_min_p = min_p_cut(job, max, filters.temperature, filters.min_p);
 
     // top_k's search can stop at min_p's cut, unless top_p needs the weight of all k tokens.
     const bool needs_all_k = has_top_p && filters.top_p_after_top_k && !filters.top_p_after_min_p;
-    Rank searched = needs_all_k ? KEEP_ALL : by_min_p;
+    Priority searched = needs_all_k ? KEEP_ALL : by_min_p;
     if (filters.top_k > 0) {
         // Masked rows have a great many tokens of no weight. Only two functions show which of those
         // are kept, and a nucleus holds none.
@@ -59,10 +60,10 @@ INLINE Rank kept_cut(Row *row, const Job *job, const Setting *settings, float ma
         searched = row_select(row, measure_count(), (uint64_t)filters.top_k, searched, 0);
         if (filters.keep_ties) searched = cut_with_ties(searched);
     }
-    const Rank cut = shorter_cut(searched, by_min_p);
+    const Priority cut = shorter_cut(searched, by_min_p);
     if (!has_top_p) return cut;
 
-    const Rank nucleus =
+    const Priority nucleus =
         top_p_cut(row, measure_weights(job, max, filters.temperature), filters.top_p,
                   top_p_weighs_whole_row(&filters) ? KEEP_ALL : searched, cut);
     return filters.keep_ties ? cut_with_ties(nucleus) : nucleus;

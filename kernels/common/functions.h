@@ -13,18 +13,19 @@
 // A good row's filtered distribution.
 typedef struct {
     Measure weights;
-    Rank cut;
+    Priority cut;
     Normaliser sum;
 } Kept;
 
 INLINE Randomness row_randomness(const Job *job, const Task *task, uint32_t first_draw) {
     const bool verifies = job->function == FUNCTION_VERIFY_DRAFT;
-    const int64_t lane = job->first_row + (verifies ? task->index.at[0] : task->index.number);
+    const int64_t subsequence =
+        job->first_row + (verifies ? task->index.at[0] : task->index.number);
     const Randomness random = {task->settings[ARG_SEED].fraction,
                                task->settings[ARG_OFFSET].fraction +
                                    (uint64_t)(verifies ? task->index.at[1] : 0),
                                task->settings[ARG_UNIFORM].fraction,
-                               job->seed_per_row ? 0 : (uint32_t)lane,
+                               job->seed_per_row ? 0 : (uint32_t)subsequence,
                                first_draw,
                                job_has(job, ARG_UNIFORM)};
     return random;
@@ -34,8 +35,8 @@ INLINE Randomness draw_randomness(const Job *job, const Task *task) {
     return row_randomness(job, task, job_has(job, ARG_DRAFT_PROBS) ? DRAW_AGAIN : job->first_draw);
 }
 
-INLINE float kept_output(const Output *output, Rank cut, float logit, int id) {
-    return rank_of(logit, id) >= cut ? output_value(output, logit) : output->fill;
+INLINE float kept_output(const Output *output, Priority cut, float logit, int id) {
+    return priority_of(logit, id) >= cut ? output_value(output, logit) : output->fill;
 }
 
 INLINE void write_score(const Row *row, const Task *task, float logprob, uint64_t rank, int kept,
@@ -61,7 +62,7 @@ INLINE void score_token(Row *row, const Task *task, const Kept *kept) {
     if (token >= 0) {
         const float logit = row_token(row, token).logit;
         logprob = kept_output(&output, kept->cut, logit, token);
-        rank = row_total(row, measure_count(), rank_of(logit, token), false);
+        rank = row_total(row, measure_count(), priority_of(logit, token), false);
     }
     write_score(row, task, logprob, rank, count, -INFINITY);
     const int listed = smaller(count, task_strip(task, OUT_TOP_IDS)->length);
@@ -97,7 +98,7 @@ INLINE void draw_tokens(Row *row, const Job *job, const Task *task, Kept kept) {
 }
 
 // Writes all but the dense result, and returns what that holds.
-INLINE Output finish_good_row(Row *row, const Job *job, const Task *task, float max, Rank cut) {
+INLINE Output finish_good_row(Row *row, const Job *job, const Task *task, float max, Priority cut) {
     if (job->function == FUNCTION_MASK_LOGITS) return output_constant(OUTPUT_LOGITS, -INFINITY);
     const float temperature = task->settings[ARG_TEMPERATURE].real;
     const Output unused = output_constant(OUTPUT_FILL, 0.0F);
@@ -149,7 +150,7 @@ INLINE Cause judge_row(Row *row, const Job *job, const Task *task, float max) {
 INLINE void run_row(Row *row, const Job *job, const Task *task, bool in_range) {
     const float max = in_range ? row_max(row) : float_of(OUT_OF_RANGE_BITS);
     const Cause cause = judge_row(row, job, task, max);
-    const Rank cut = cause == CAUSE_NONE ? kept_cut(row, job, task->settings, max) : KEEP_ALL;
+    const Priority cut = cause == CAUSE_NONE ? kept_cut(row, job, task->settings, max) : KEEP_ALL;
     const Output output = cause == CAUSE_NONE ? finish_good_row(row, job, task, max, cut)
                                               : finish_bad_row(row, job, task, max, cause);
     if (job_has(job, OUT_DENSE)) row_write(row, &output, cut);

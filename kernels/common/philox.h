@@ -9,17 +9,18 @@ typedef struct {
     uint64_t seed;
     uint64_t offset;
     uint64_t uniform;
-    uint32_t lane;
+    uint32_t subsequence;
     uint32_t first_draw;
     bool uniform_given;
 } Randomness;
 
-INLINE uint64_t philox_fraction(uint64_t seed, uint64_t offset, uint32_t lane, uint32_t draw) {
+INLINE uint64_t philox_fraction(uint64_t seed, uint64_t offset, uint32_t subsequence,
+                                uint32_t draw) {
     uint32_t key0 = (uint32_t)seed;
     uint32_t key1 = (uint32_t)(seed >> 32);
     uint32_t word0 = (uint32_t)offset;
     uint32_t word1 = (uint32_t)(offset >> 32);
-    uint32_t word2 = lane;
+    uint32_t word2 = subsequence;
     uint32_t word3 = draw;
     for (int round = 0; round < 10; round++) {
         const uint64_t product0 = (uint64_t)0xD2511F53U * word0;
@@ -36,7 +37,8 @@ INLINE uint64_t philox_fraction(uint64_t seed, uint64_t offset, uint32_t lane, u
 
 INLINE uint64_t random_fraction(const Randomness *random, uint32_t draw) {
     if (random->uniform_given) return random->uniform;
-    return philox_fraction(random->seed, random->offset, random->lane, random->first_draw + draw);
+    return philox_fraction(random->seed, random->offset, random->subsequence,
+                           random->first_draw + draw);
 }
 
 // The drawn token is the first whose running sum of weights reaches this.

@@ -8,7 +8,7 @@
 
 #include "output.h"
 #include "philox.h"
-#include "rank.h"
+#include "priority.h"
 #include "rounding.h"
 #include "task.h"
 
@@ -24,7 +24,7 @@ INLINE RoundingErrors row_rounding(Row *row, const RoundingTest *test);
 
 // Reduce. The measure of the tokens that the cut keeps. `is_kept_set` says that row_draw and
 // row_write may follow for this measure and cut.
-INLINE uint64_t row_total(Row *row, Measure measure, Rank cut, bool is_kept_set);
+INLINE uint64_t row_total(Row *row, Measure measure, Priority cut, bool is_kept_set);
 
 typedef struct {
     uint64_t low;
@@ -33,23 +33,25 @@ typedef struct {
 
 // Reduce. Bounds on the measure of the whole row, for a search of a `share` of it, in 2^64ths, that
 // will not go beyond `within`. Both are 0 where they would not spare that search the exact total.
-INLINE Bounds row_estimate(Row *row, Measure measure, uint64_t share, Rank within);
+INLINE Bounds row_estimate(Row *row, Measure measure, uint64_t share, Priority within);
 
 // Reduce. Whether every draft probability is finite and at least 0.
 INLINE bool row_draft_is_sound(Row *row);
 
 // Select. The shortest cut whose measure reaches `target` (at least 1), or `within` if that is
 // shorter. `whole` is the measure of the whole row where that is known, else 0; it only guides.
-INLINE Rank row_select(Row *row, Measure measure, uint64_t target, Rank within, uint64_t whole);
+INLINE Priority row_select(Row *row, Measure measure, uint64_t target, Priority within,
+                           uint64_t whole);
 
 // Draw. Fills `tokens`. Comes right after the row_total that gave `total` for this measure and cut.
-INLINE void row_draw(Row *row, Measure measure, Rank cut, uint64_t total, const Randomness *random);
+INLINE void row_draw(Row *row, Measure measure, Priority cut, uint64_t total,
+                     const Randomness *random);
 
 // Draw. Tries to fill `tokens` with no row_total, for a caller that needs nothing else.
-INLINE bool row_draw_early(Row *row, Measure measure, Rank cut, const Randomness *random);
+INLINE bool row_draw_early(Row *row, Measure measure, Priority cut, const Randomness *random);
 
 // Write. Fills the dense result. Comes last, as that may be the input.
-INLINE void row_write(Row *row, const Output *output, Rank cut);
+INLINE void row_write(Row *row, const Output *output, Priority cut);
 
 // Write. Lists the first `count` tokens of the ranking, which the row is known to have.
 INLINE void row_write_top(Row *row, const Output *output, int count);
@@ -79,10 +81,10 @@ INLINE void write_top_padding(const Task *task, int place, float logprob) {
     strip_set_float(task_strip(task, OUT_TOP_LOGPROBS), place, logprob);
 }
 
-INLINE void write_top_token(const Task *task, const Output *output, int place, Rank rank) {
-    strip_set_integer(task_strip(task, OUT_TOP_IDS), place, rank_id(rank));
+INLINE void write_top_token(const Task *task, const Output *output, int place, Priority priority) {
+    strip_set_integer(task_strip(task, OUT_TOP_IDS), place, priority_id(priority));
     strip_set_float(task_strip(task, OUT_TOP_LOGPROBS), place,
-                    output_value(output, rank_value(rank)));
+                    output_value(output, priority_value(priority)));
 }
 
 #endif

@@ -4,7 +4,7 @@
 #define SAMPLER_COMMON_ROUNDING_H
 
 #include "elements.h"
-#include "rank.h"
+#include "priority.h"
 
 // How far a gap may move, in temperatures: a probability then moves by a thousandth of itself.
 #define GAP_TOLERANCE 0x1p-10F
@@ -47,7 +47,7 @@ INLINE void note_rounding(RoundingErrors *errors, const RoundingTest *test, cons
                           int dtype) {
     const double value = dtype == SAMPLER_FLOAT64  ? read_double(address, dtype)
                          : dtype == SAMPLER_UINT64 ? (double)*(const Loose64 *)address
-                                                 : (double)read_integer(address, dtype);
+                                                   : (double)read_integer(address, dtype);
     const float error = (float)(((float)value - value) * test->magnifier);
     const uint32_t likely = -(uint32_t)((value >= test->lowest) & (value <= test->highest));
     errors->up = larger_key(errors->up, key_of(error) & likely);

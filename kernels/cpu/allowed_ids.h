@@ -28,15 +28,15 @@ INLINE bool mark_allowed(int dtype, const Row *row, Strip ids) {
 static bool enter_allowed(Row *row) {
     const Patches patches = row->patches;
     const Strip ids = *task_strip(row->task, ARG_ALLOWED_IDS);
-    const int groups = divide_up(row->blocks * BLOCK_WORDS, WORD_BITS);
-    memset(patches.written, 0, (size_t)groups * sizeof *patches.written);
+    const int summaries = divide_up(row->chunks * CHUNK_WORDS, WORD_BITS);
+    memset(patches.written, 0, (size_t)summaries * sizeof *patches.written);
     if (!(ids.dtype == SAMPLER_INT64 ? mark_allowed(SAMPLER_INT64, row, ids)
-                                   : mark_allowed(ids.dtype, row, ids)))
+                                     : mark_allowed(ids.dtype, row, ids)))
         return false;
     int count = 0;
-    for (int group = 0; group < groups; group++) {
-        for (uint64_t words = patches.written[group]; words; words &= words - 1) {
-            const int word = group * WORD_BITS + __builtin_ctzll(words);
+    for (int summary = 0; summary < summaries; summary++) {
+        for (uint64_t words = patches.written[summary]; words; words &= words - 1) {
+            const int word = summary * WORD_BITS + __builtin_ctzll(words);
             patches.first_entries[word] = count;
             for (uint64_t bits = patches.touched[word]; bits; bits &= bits - 1)
                 patches.ids[count++] = word * WORD_BITS + __builtin_ctzll(bits);

@@ -22,38 +22,38 @@ INLINE int first_reaching(const uint64_t *running, int count, uint64_t target) {
 
 // Returns -1 if the token could be another for running totals that are off by `doubt`.
 static int draw_one(const Walk *walk, const Measure *measure, uint64_t target, uint64_t doubt) {
-    _Alignas(64) float buffer[BLOCK];
-    _Alignas(64) float weights[BLOCK];
+    _Alignas(64) float buffer[CHUNK];
+    _Alignas(64) float weights[CHUNK];
     const uint64_t *running = walk->row->running_totals;
-    const int index = first_reaching(running, walk->blocks, target);
+    const int index = first_reaching(running, walk->chunks, target);
     if (index > 0) target -= running[index - 1];
-    const Block block = walk_block(walk, index, buffer);
-    weigh_block(walk, measure, &block, weights);
+    const Chunk chunk = walk_chunk(walk, index, buffer);
+    weigh_chunk(walk, measure, &chunk, weights);
 
     int position = 0;
-    for (; position + LANES < block.count; position += LANES) {
+    for (; position + LANES < chunk.count; position += LANES) {
         Tally tally = empty_tally();
         tally_add(&tally, load(weights + position));
         const uint64_t vector_total = tally_total(tally, LANES);
         if (vector_total >= target) break;
         target -= vector_total;
     }
-    const int end = smaller(position + LANES, block.count) - 1;
+    const int end = smaller(position + LANES, chunk.count) - 1;
     for (; position < end && fixed_point(weights[position]) < target; position++)
         target -= fixed_point(weights[position]);
     if (doubt > 0 && (target <= doubt || target + doubt > fixed_point(weights[position])))
         return -1;
-    return block_id(&block, position);
+    return chunk_id(&chunk, position);
 }
 
 static void tabulate_running_totals(const Walk *walk, const Measure *measure, Loose64 *running) {
-    _Alignas(64) float buffer[BLOCK];
-    _Alignas(64) float weights[BLOCK];
+    _Alignas(64) float buffer[CHUNK];
+    _Alignas(64) float weights[CHUNK];
     uint64_t total = 0;
-    for (int index = 0; index < walk->blocks; index++) {
-        const Block block = walk_block(walk, index, buffer);
-        weigh_block(walk, measure, &block, weights);
-        for (int i = 0; i < block.count; i++) *running++ = total += fixed_point(weights[i]);
+    for (int index = 0; index < walk->chunks; index++) {
+        const Chunk chunk = walk_chunk(walk, index, buffer);
+        weigh_chunk(walk, measure, &chunk, weights);
+        for (int i = 0; i < chunk.count; i++) *running++ = total += fixed_point(weights[i]);
     }
 }
 
@@ -81,7 +81,7 @@ static void draw_many(const Walk *walk, const Measure *measure, uint64_t total, 
     tabulate_running_totals(walk, measure, running);
     const int last = walk->length - 1;
     const int shift =
-        larger(0, highest_bit(total) + 1 - highest_bit((uint64_t)larger(last, BLOCK)));
+        larger(0, highest_bit(total) + 1 - highest_bit((uint64_t)larger(last, CHUNK)));
     fill_guide(row->guide, running, last, shift, (total >> shift) + 1);
 
     for (int64_t first = 0; first < tokens.length; first += DRAW_BATCH) {
@@ -98,7 +98,7 @@ static void draw_many(const Walk *walk, const Measure *measure, uint64_t total, 
     }
 }
 
-INLINE void row_draw(Row *row, Measure measure, Rank cut, uint64_t total,
+INLINE void row_draw(Row *row, Measure measure, Priority cut, uint64_t total,
                      const Randomness *random) {
     const Strip *tokens = task_strip(row->task, OUT_TOKENS);
     const Walk walk = walk_to_weigh(row, cut);
@@ -113,17 +113,17 @@ INLINE void row_draw(Row *row, Measure measure, Rank cut, uint64_t total,
     }
 }
 
-// The target's place in its block is u times the weight from that block on, less 1 - u times the
+// The target's place in its chunk is u times the weight from that chunk on, less 1 - u times the
 // weight before it. So errors count least where u is near either end.
-INLINE bool row_draw_early(Row *row, Measure measure, Rank cut, const Randomness *random) {
+INLINE bool row_draw_early(Row *row, Measure measure, Priority cut, const Randomness *random) {
     const Strip *tokens = task_strip(row->task, OUT_TOKENS);
     if (cut != KEEP_ALL || tokens->length != 1 || !repays_rough_total(row, &measure)) return false;
     if (row->length > LONGEST_ROUGH_FLAT_ROW && has_heavy_tail(row, &measure)) return false;
     const uint64_t total = rough_unfiltered_total(row, &measure);
     const uint64_t u = random_fraction(random, 0);
     const uint64_t target = draw_target(u, total);
-    const int block = first_reaching(row->running_totals, row->blocks, target);
-    const uint64_t before = block > 0 ? row->running_totals[block - 1] : 0;
+    const int chunk = first_reaching(row->running_totals, row->chunks, target);
+    const uint64_t before = chunk > 0 ? row->running_totals[chunk - 1] : 0;
     const uint64_t doubt =
         rough_error(row, fraction_of(total - before, u) + fraction_of(before, ~u));
     const Walk walk = walk_of(row, cut, false);

@@ -1,4 +1,4 @@
-// The one loader: blocks of a row as floats, after its edits.
+// The one loader: chunks of a row as floats, after its edits.
 #ifndef SAMPLER_CPU_LOAD_H
 #define SAMPLER_CPU_LOAD_H
 
@@ -19,7 +19,7 @@ static void pack_booleans(Strip mask, int words, Loose32 *bits) {
 
 static void copy_mask(Row *row) {
     const Strip *mask = task_strip(row->task, ARG_ALLOWED);
-    const int words = row->blocks * BLOCK / 32;
+    const int words = row->chunks * CHUNK / 32;
     Loose32 *visible = (Loose32 *)row->visible;
     if (!mask->given) {
         memset(visible, 0xFF, (size_t)words * sizeof *visible);
@@ -36,7 +36,7 @@ static void copy_mask(Row *row) {
 
 // For allowed_ids so many that a mask is quicker than a list. Returns false for one out of range.
 static bool hide_unlisted(const Row *row) {
-    const int words = row->blocks * BLOCK_WORDS;
+    const int words = row->chunks * CHUNK_WORDS;
     uint64_t *listed = row->patches.touched;
     uint64_t *restrict visible = row->visible;
     memset(listed, 0, (size_t)words * sizeof *listed);
@@ -72,7 +72,7 @@ INLINE bool open_row(Row *row) {
     return !sparse || (enter_edited(row) && record_edits(row));
 }
 
-// The row as it lies in memory, for the passes that read every block. Patched tokens are at -inf,
+// The row as it lies in memory, for the passes that read every chunk. Patched tokens are at -inf,
 // and it must not be buffered.
 INLINE Source row_source(int dtype, const Row *row, bool hides_tokens, ptrdiff_t first) {
     return (Source){row->logits.data + first * element_bytes(dtype), dtype, hides_tokens,
@@ -100,7 +100,7 @@ INLINE void copy_source(Source source, int count, float *buffer) {
 static Span load_unpatched(const Row *row, int first, int count, float *buffer) {
     Span span = view_span(&row->logits, first, count, -INFINITY, buffer);
     if (row->has_dense_bias) {
-        _Alignas(64) float bias_buffer[BLOCK];
+        _Alignas(64) float bias_buffer[CHUNK];
         const Span bias =
             view_span(task_strip(row->task, ARG_BIAS), first, count, 0.0F, bias_buffer);
         for (int i = 0; i < count; i += LANES)
@@ -108,9 +108,10 @@ static Span load_unpatched(const Row *row, int first, int count, float *buffer) 
         span = (Span)buffer;
     }
     if (!row->hides_tokens) return span;
-    const Source source = {span, SAMPLER_FLOAT32, true, (const uint8_t *)row->visible + first / 8, 0};
-    if (count == BLOCK)
-        copy_source(source, BLOCK, buffer);
+    const Source source = {span, SAMPLER_FLOAT32, true, (const uint8_t *)row->visible + first / 8,
+                           0};
+    if (count == CHUNK)
+        copy_source(source, CHUNK, buffer);
     else
         copy_source(source, count, buffer);
     return (Span)buffer;
@@ -119,13 +120,13 @@ static Span load_unpatched(const Row *row, int first, int count, float *buffer) 
 INLINE void apply_patches(Patches patches, int first, int count, float *buffer) {
     const int end = patches.first_entries[divide_up(first + count, WORD_BITS)];
     for (int entry = patches.first_entries[first / WORD_BITS]; entry < end; entry++)
-        buffer[(uint32_t)(patches.ids[entry] - first) % BLOCK] = patches.logits[entry];
+        buffer[(uint32_t)(patches.ids[entry] - first) % CHUNK] = patches.logits[entry];
 }
 
 // Whether the row differs from the floats that lie in memory.
 INLINE bool is_edited(const Row *row) { return row->hides_tokens || row->is_buffered; }
 
-// At most a block, from a multiple of WORD_BITS and up to another or to the row's end. Padded with
+// At most a chunk, from a multiple of WORD_BITS and up to another or to the row's end. Padded with
 // -inf to a whole vector. An edited span is always in the buffer.
 INLINE Span load_span(const Row *row, int first, int count, float *buffer) {
     if (!is_edited(row)) return view_span(&row->logits, first, count, -INFINITY, buffer);
@@ -136,7 +137,7 @@ INLINE Span load_span(const Row *row, int first, int count, float *buffer) {
 
 INLINE float edited_logit(const Row *row, int id) {
     if (row->is_all_listed) return listed_logit(&row->list, id);
-    _Alignas(64) float buffer[BLOCK];
+    _Alignas(64) float buffer[CHUNK];
     const int first = id & -WORD_BITS;
     const Span span = load_span(row, first, smaller(WORD_BITS, row->length - first), buffer);
     return span_value(span, id - first);

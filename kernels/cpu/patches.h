@@ -9,7 +9,13 @@
 
 enum { SPARE_ENTRIES = 16 };
 
-typedef enum { MARK, RECORD_BIAS, RECORD_PROMPT, RECORD_GENERATED, RECORD_DRAFTED } Visit;
+typedef enum {
+    MARK_TOKENS,
+    RECORD_BIAS,
+    RECORD_PROMPT,
+    RECORD_GENERATED,
+    RECORD_DRAFTED
+} PatchStep;
 
 // Until the logits are worked out, the work arrays hold each entry's bias, and its count as
 // `penalised` takes it.
@@ -21,7 +27,7 @@ INLINE bool is_written(const Patches *patches, uint64_t word) {
 }
 
 // Returns false for an id out of range, which the caller may have written since it was checked.
-INLINE bool visit_each(Visit visit, int dtype, const Row *row, OperandId source, Strip ids,
+INLINE bool visit_each(PatchStep step, int dtype, const Row *row, OperandId source, Strip ids,
                        int begin, int end) {
     const Patches patches = row->patches;
     const uint64_t length = (uint64_t)row->length;
@@ -34,7 +40,7 @@ INLINE bool visit_each(Visit visit, int dtype, const Row *row, OperandId source,
             if (!id_in_range(source, (int64_t)id, row->length)) return false;
             continue;
         }
-        if (visit == MARK) {
+        if (step == MARK_TOKENS) {
             // By the byte, as likely tokens share a few words and would wait for each other.
             ((uint8_t *)patches.touched)[id / 8] |= (uint8_t)(1 << (id % 8));
             continue;
@@ -47,29 +53,29 @@ INLINE bool visit_each(Visit visit, int dtype, const Row *row, OperandId source,
         const int spare = patches.count + (i & (SPARE_ENTRIES - 1));
         const uint32_t entry = (uint32_t)(spare + ((own - spare) & (int)(up_to_here >> 63)));
         patches.ids[entry] = (int32_t)id;
-        const uint32_t times = visit == RECORD_DRAFTED ? row->drafts.counts[i] : 1;
-        if (visit == RECORD_BIAS)
+        const uint32_t times = step == RECORD_DRAFTED ? row->drafts.counts[i] : 1;
+        if (step == RECORD_BIAS)
             biases[entry] = strip_float(task_strip(row->task, ARG_BIAS), i);
         else
             counts[entry] =
-                visit == RECORD_PROMPT ? 0 : (uint32_t)larger((int32_t)counts[entry], 0) + times;
+                step == RECORD_PROMPT ? 0 : (uint32_t)larger((int32_t)counts[entry], 0) + times;
     }
     return true;
 }
 
-INLINE bool visit_ids(Visit visit, const Row *row, OperandId source, int begin, int end) {
+INLINE bool visit_ids(PatchStep step, const Row *row, OperandId source, int begin, int end) {
     const Strip ids = *task_strip(row->task, source);
     if (ids.dtype == SAMPLER_INT64)
-        return visit_each(visit, SAMPLER_INT64, row, source, ids, begin, end);
+        return visit_each(step, SAMPLER_INT64, row, source, ids, begin, end);
     if (ids.dtype == SAMPLER_INT32)
-        return visit_each(visit, SAMPLER_INT32, row, source, ids, begin, end);
-    return visit_each(visit, ids.dtype, row, source, ids, begin, end);
+        return visit_each(step, SAMPLER_INT32, row, source, ids, begin, end);
+    return visit_each(step, ids.dtype, row, source, ids, begin, end);
 }
 
-INLINE void visit_drafts(Visit visit, const Row *row) {
+INLINE void visit_drafts(PatchStep step, const Row *row) {
     const int count = earlier_drafts(row->task) > 0 ? row->drafts.count : 0;
     const Strip ids = {(char *)row->drafts.ids, sizeof(int32_t), count, SAMPLER_INT32, true, false};
-    visit_each(visit, SAMPLER_INT32, row, ARG_DRAFT_TOKENS, ids, 0, count);
+    visit_each(step, SAMPLER_INT32, row, ARG_DRAFT_TOKENS, ids, 0, count);
 }
 
 // Counting as a request goes spares each position a visit to all those before it.
@@ -85,7 +91,7 @@ INLINE void count_draft(Drafts *drafts, int id) {
 }
 
 static bool mark(const Row *row, OperandId source, int count) {
-    return visit_ids(MARK, row, source, 0, count);
+    return visit_ids(MARK_TOKENS, row, source, 0, count);
 }
 
 // Gives an entry to each token that an edit names, and takes it out of the visible ones. Returns
@@ -93,13 +99,13 @@ static bool mark(const Row *row, OperandId source, int count) {
 static bool enter_edited(Row *row) {
     const Task *task = row->task;
     Patches *patches = &row->patches;
-    const int words = row->blocks * BLOCK_WORDS;
+    const int words = row->chunks * CHUNK_WORDS;
     uint64_t *restrict touched = patches->touched;
     memset(touched, 0, (size_t)words * sizeof *touched);
     if (!mark(row, ARG_BIAS_IDS, task_strip(task, ARG_BIAS_IDS)->length) ||
         !mark(row, ARG_HISTORY, history_length(task)))
         return false;
-    visit_drafts(MARK, row);
+    visit_drafts(MARK_TOKENS, row);
 
     uint64_t *restrict visible = row->visible;
     for (int word = 0; word < words; word++) {

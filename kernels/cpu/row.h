@@ -2,30 +2,30 @@
 #ifndef SAMPLER_CPU_ROW_H
 #define SAMPLER_CPU_ROW_H
 
-#include "../common/rank.h"
+#include "../common/priority.h"
 #include "../common/task.h"
 #include "backend.h"
 #include "weigh.h"
 
-// Rows are handled in blocks. A tile is one lane of a block, so its tokens lie LANES apart, and a
+// Rows are handled in chunks. A tile is one lane of a chunk, so its tokens lie LANES apart, and a
 // run of likely tokens falls into many tiles.
-enum { BLOCK = 256, WORD_BITS = 64, BLOCK_WORDS = BLOCK / WORD_BITS };
+enum { CHUNK = 256, WORD_BITS = 64, CHUNK_WORDS = CHUNK / WORD_BITS };
 
 // Of a core's own cache.
 enum { USABLE_CACHE_BYTES = 800 << 10 };
 
-enum { BUFFER_BLOCKS = 16 };
+enum { BUFFER_CHUNKS = 16 };
 
 // Listing one of allowed_ids costs about as much as reading this many tokens under a mask.
 enum { TOKENS_PER_LISTED = 48 };
 
-// Every token from some rank up, in id order. Once a filter has made this short, later steps need
-// not look at the row.
+// Every token from some priority up, in id order. Once a filter has made this short, later steps
+// need not look at the row.
 typedef struct {
     float *values; // padded with NaN to a whole vector
     float *ids;    // exact, as rows end at 2^24
     ptrdiff_t length;
-    Rank floor; // NOTHING_LISTED before the first gather
+    Priority floor; // NOTHING_LISTED before the first gather
 } Shortlist;
 
 // The allowed tokens that sparse edits changed, in id order. A token's entry is its word's first
@@ -53,29 +53,29 @@ typedef struct {
     const Task *task;
     Strip logits;
     int length;
-    int blocks;
+    int chunks;
     bool from_logits;
     bool writes_probs;
     bool fits_cache;          // the whole job's logits and dense result
     const char *upcoming;     // the logits of this thread's next row, where that is known
     ptrdiff_t upcoming_bytes; // that are left to prefetch
     bool has_dense_bias;
-    bool is_buffered;   // a dense bias or a conversion makes each block pass through a buffer
+    bool is_buffered;   // a dense bias or a conversion makes each chunk pass through a buffer
     bool is_all_listed; // under a few allowed_ids: the shortlist is all there is of the row
     bool hides_tokens;
     uint64_t *visible; // if so, a bit for each id that is neither banned nor patched
     float max;
     float *tile_maxima;
-    int32_t *hot_blocks;
-    uint64_t *running_totals; // by block, from the last row_total
+    int32_t *hot_chunks;
+    uint64_t *running_totals; // by chunk, from the last row_total
     Shortlist list;
     Patches patches;
     Drafts drafts;
-    char *stored_weights; // of the whole blocks, where the kept set's total left them
+    char *stored_weights; // of the whole chunks, where the kept set's total left them
     float *packed;        // a copy of a row that is slow to read
     float *work[2];       // adjacent, so also one array of 64-bit words
     uint32_t *guide;
-    float *buffer; // of BUFFER_BLOCKS, which is too much for a small stack
+    float *buffer; // of BUFFER_CHUNKS, which is too much for a small stack
 } Row;
 
 #include "../common/primitives.h"
@@ -89,15 +89,15 @@ INLINE void *carve(char *memory, size_t *used, size_t count, size_t size) {
 
 // Returns the bytes needed. Most calls touch only the first few pages of most parts.
 INLINE size_t lay_out(Row *row, const Job *job, char *memory) {
-    const size_t blocks = (size_t)row->blocks;
-    const size_t tokens = (blocks + 1) * BLOCK;
+    const size_t chunks = (size_t)row->chunks;
+    const size_t tokens = (chunks + 1) * CHUNK;
     size_t used = 0;
-    row->tile_maxima = carve(memory, &used, blocks * LANES, sizeof(float));
-    row->hot_blocks = carve(memory, &used, blocks + 1, sizeof(int32_t));
-    row->running_totals = carve(memory, &used, blocks, sizeof(uint64_t));
-    row->visible = carve(memory, &used, blocks * BLOCK_WORDS + 1, sizeof(uint64_t));
-    row->patches.touched = carve(memory, &used, blocks * BLOCK_WORDS, sizeof(uint64_t));
-    row->patches.first_entries = carve(memory, &used, blocks * BLOCK_WORDS + 1, sizeof(int32_t));
+    row->tile_maxima = carve(memory, &used, chunks * LANES, sizeof(float));
+    row->hot_chunks = carve(memory, &used, chunks + 1, sizeof(int32_t));
+    row->running_totals = carve(memory, &used, chunks, sizeof(uint64_t));
+    row->visible = carve(memory, &used, chunks * CHUNK_WORDS + 1, sizeof(uint64_t));
+    row->patches.touched = carve(memory, &used, chunks * CHUNK_WORDS, sizeof(uint64_t));
+    row->patches.first_entries = carve(memory, &used, chunks * CHUNK_WORDS + 1, sizeof(int32_t));
     row->list.values = carve(memory, &used, tokens, sizeof(float));
     row->list.ids = carve(memory, &used, tokens, sizeof(float));
     row->work[0] = carve(memory, &used, tokens, sizeof(float));
@@ -106,9 +106,9 @@ INLINE size_t lay_out(Row *row, const Job *job, char *memory) {
     row->patches.ids = carve(memory, &used, tokens, sizeof(int32_t));
     row->packed = carve(memory, &used, tokens, sizeof(float));
     row->guide = carve(memory, &used, tokens, sizeof(uint32_t));
-    row->buffer = carve(memory, &used, (size_t)BUFFER_BLOCKS * BLOCK, sizeof(float));
+    row->buffer = carve(memory, &used, (size_t)BUFFER_CHUNKS * CHUNK, sizeof(float));
     row->patches.written =
-        carve(memory, &used, blocks * BLOCK_WORDS / WORD_BITS + 1, sizeof(uint64_t));
+        carve(memory, &used, chunks * CHUNK_WORDS / WORD_BITS + 1, sizeof(uint64_t));
     if (job->function != FUNCTION_VERIFY_DRAFT) return used;
     row->drafts.ids = carve(memory, &used, tokens, sizeof(int32_t));
     row->drafts.counts = carve(memory, &used, tokens, sizeof(uint32_t));
@@ -118,7 +118,7 @@ INLINE size_t lay_out(Row *row, const Job *job, char *memory) {
 
 INLINE bool allocate_row(Row *row, const Job *job) {
     row->length = job_row_length(job);
-    row->blocks = divide_up(row->length, BLOCK);
+    row->chunks = divide_up(row->length, CHUNK);
     row->from_logits = job->from_logits;
     row->writes_probs = job_has(job, OUT_DENSE) &&
                         ((IN(SAMPLE) | IN(MASKED_PROBS) | IN(SOFTMAX)) >> job->function & 1);
@@ -134,13 +134,13 @@ INLINE bool allocate_row(Row *row, const Job *job) {
     return memory != NULL;
 }
 
-INLINE int block_length(int length, int block) { return smaller(BLOCK, length - block * BLOCK); }
+INLINE int chunk_length(int length, int chunk) { return smaller(CHUNK, length - chunk * CHUNK); }
 
-INLINE Floats block_maxima(const Row *row, int block) {
-    return load(row->tile_maxima + (ptrdiff_t)block * LANES);
+INLINE Floats chunk_maxima(const Row *row, int chunk) {
+    return load(row->tile_maxima + (ptrdiff_t)chunk * LANES);
 }
 
-static void close_list(Shortlist *list, ptrdiff_t length, Rank floor) {
+static void close_list(Shortlist *list, ptrdiff_t length, Priority floor) {
     store(list->values + length, splat(CANONICAL_NAN));
     store(list->ids + length, splat(0.0F));
     list->length = length;

@@ -30,34 +30,34 @@ INLINE int find_occurrence(Span span, int count, float value, uint64_t n) {
     return 0;
 }
 
-static Rank select_first(Row *row) {
-    _Alignas(64) float buffer[BLOCK];
-    const int block =
-        find_occurrence((Span)row->tile_maxima, row->blocks * LANES, row->max, 1) / LANES;
-    const int count = block_length(row->length, block);
-    const Span span = load_span(row, block * BLOCK, count, buffer);
+static Priority select_first(Row *row) {
+    _Alignas(64) float buffer[CHUNK];
+    const int chunk =
+        find_occurrence((Span)row->tile_maxima, row->chunks * LANES, row->max, 1) / LANES;
+    const int count = chunk_length(row->length, chunk);
+    const Span span = load_span(row, chunk * CHUNK, count, buffer);
     const int place = find_occurrence(span, count, row->max, 1);
-    const int id = block * BLOCK + place;
+    const int id = chunk * CHUNK + place;
     // The token's own value, since the maximum of 0.0 and -0.0 may be either.
     row->list.values[0] = span_value(span, place);
     row->list.ids[0] = (float)id;
-    close_list(&row->list, 1, rank_of(row->max, id));
+    close_list(&row->list, 1, priority_of(row->max, id));
     return row->list.floor;
 }
 
-// The cut at a value that ends with the block in which `count` tiles have reached it.
-static Rank cut_among_ties(const Row *row, float lowest, int count) {
-    int block = 0;
-    for (; block < row->blocks && count > 0; block++)
-        count -= count_flags(at_least(block_maxima(row, block), splat(lowest)));
-    return rank_of(lowest, block * BLOCK - 1);
+// The cut at a value that ends with the chunk in which `count` tiles have reached it.
+static Priority cut_among_ties(const Row *row, float lowest, int count) {
+    int chunk = 0;
+    for (; chunk < row->chunks && count > 0; chunk++)
+        count -= count_flags(at_least(chunk_maxima(row, chunk), splat(lowest)));
+    return priority_of(lowest, chunk * CHUNK - 1);
 }
 
 // A cut that keeps at least `count` tokens, and seldom many more: the largest logits of `count`
 // groups of tiles are that many different tokens.
-static Rank cut_keeping_at_least(Row *row, int count) {
-    const int tiles = row->blocks * LANES;
-    if (row->blocks == 1) return KEEP_ALL;
+static Priority cut_keeping_at_least(Row *row, int count) {
+    const int tiles = row->chunks * LANES;
+    if (row->chunks == 1) return KEEP_ALL;
     const int groups = smaller(tiles, whole_vectors(4 * count));
     float *maxima = row->work[0];
     for (int group = 0; group < groups; group += LANES) {
@@ -79,7 +79,7 @@ static Rank cut_keeping_at_least(Row *row, int count) {
 
 // Takes an even sample of the row, in the room of the shortlist.
 static Pile sample_row(Row *row) {
-    _Alignas(64) float buffer[BLOCK];
+    _Alignas(64) float buffer[CHUNK];
     const int stretch = SAMPLE_RUN * RUNS_PER_STRETCH;
     int count = 0;
     for (int first = RUNS_PER_STRETCH / 2 * SAMPLE_RUN; first + SAMPLE_RUN <= row->length;
@@ -94,7 +94,7 @@ static Pile sample_row(Row *row) {
 
 // A cut that probably leaves out less than `tail` of the row's measure. A sample misses the few
 // heavy tokens, but tells well what the many light ones weigh.
-static Rank cut_sparing(Row *row, const Measure *weights, uint64_t tail, int attempt) {
+static Priority cut_sparing(Row *row, const Measure *weights, uint64_t tail, int attempt) {
     if (row->length < SHORTEST_SAMPLED_ROW) return KEEP_ALL;
     const Pile sample = sample_row(row);
     const uint64_t total = weigh_pile(weights, sample);
@@ -108,26 +108,26 @@ static Rank cut_sparing(Row *row, const Measure *weights, uint64_t tail, int att
     const Boundary boundary = nth_largest(row, sample, (int)place);
     // Of a long run of ties, the row needs about the same share as the sample.
     if (boundary.all_ties < SAMPLE_RUN) return cut_at_value(boundary.value);
-    return rank_of(boundary.value, (int)((uint64_t)(row->length - 1) * boundary.ties /
-                                         (uint64_t)boundary.all_ties));
+    return priority_of(boundary.value, (int)((uint64_t)(row->length - 1) * boundary.ties /
+                                             (uint64_t)boundary.all_ties));
 }
 
 // Lists tokens whose measure reaches the target, or else all that are within. Returns their
 // measure.
-static uint64_t list_enough(Row *row, const Measure *measure, uint64_t target, Rank within,
+static uint64_t list_enough(Row *row, const Measure *measure, uint64_t target, Priority within,
                             uint64_t whole) {
     if (measure->kind == MEASURE_COUNT) whole = (uint64_t)row->length;
     // Past three quarters of the tiles their bound is looser than a sample's, but a short row has
     // no sample.
     const uint64_t most_for_tiles =
-        (uint64_t)row->blocks * LANES * (row->length < SHORTEST_SAMPLED_ROW ? 4 : 3) / 4;
+        (uint64_t)row->chunks * LANES * (row->length < SHORTEST_SAMPLED_ROW ? 4 : 3) / 4;
     for (int attempt = 0;; attempt++) {
         if (row->list.floor != NOTHING_LISTED) {
             const uint64_t total = weigh_pile(measure, listed_pile(row));
             // The third attempt lists all that is within.
             if (total >= target || is_listed(row, within) || attempt == 3) return total;
         }
-        Rank floor = KEEP_ALL;
+        Priority floor = KEEP_ALL;
         if (measure->kind == MEASURE_COUNT && attempt == 0 && target <= most_for_tiles)
             floor = cut_keeping_at_least(row, (int)target);
         else if (whole > 0 && attempt < 2)
@@ -136,7 +136,8 @@ static uint64_t list_enough(Row *row, const Measure *measure, uint64_t target, R
     }
 }
 
-static Rank find_cut(Row *row, Measure measure, uint64_t target, Rank within, uint64_t whole) {
+static Priority find_cut(Row *row, Measure measure, uint64_t target, Priority within,
+                         uint64_t whole) {
     const bool takes_first = measure.kind == MEASURE_COUNT && target == 1;
     if (takes_first && row->list.floor == NOTHING_LISTED) return select_first(row);
     const uint64_t total = list_enough(row, &measure, target, within, whole);
@@ -147,14 +148,15 @@ static Rank find_cut(Row *row, Measure measure, uint64_t target, Rank within, ui
 
     const int last = find_occurrence((Span)row->list.values, (int)row->list.length, boundary.value,
                                      boundary.ties);
-    const Rank cut = rank_of(boundary.value, (int)row->list.ids[last]);
+    const Priority cut = priority_of(boundary.value, (int)row->list.ids[last]);
     if (!row->is_all_listed &&
         row->list.length > 3 * (ptrdiff_t)boundary.above / 2 + 4 * (ptrdiff_t)LANES)
         shorten_list(&row->list, boundary.value);
     return shorter_cut(cut, within);
 }
 
-INLINE Rank row_select(Row *row, Measure measure, uint64_t target, Rank within, uint64_t whole) {
+INLINE Priority row_select(Row *row, Measure measure, uint64_t target, Priority within,
+                           uint64_t whole) {
     return find_cut(row, measure, target, within, whole);
 }
 

@@ -6,15 +6,15 @@
 
 // Neither search branches on a logit, as the winner's place is unpredictable.
 INLINE int first_among_few(int dtype, const char *logits, int length, float *max) {
-    Rank first = 0;
+    Priority first = 0;
     bool sound = true;
     for (int id = 0; id < length; id++) {
         const float logit = read_float(logits + (ptrdiff_t)id * element_bytes(dtype), dtype);
-        first = shorter_cut(first, rank_of(logit, id));
+        first = shorter_cut(first, priority_of(logit, id));
         sound &= logit == logit;
     }
-    *max = sound ? rank_value(first) : CANONICAL_NAN;
-    return rank_id(first);
+    *max = sound ? priority_value(first) : CANONICAL_NAN;
+    return priority_id(first);
 }
 
 INLINE int first_among_vectors(Source source, int length, float max) {

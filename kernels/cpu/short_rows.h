@@ -8,17 +8,20 @@
 
 #include "../common/active_filters.h"
 
-_Static_assert(2 * LONGEST_SHORT_ROW <= BUFFER_BLOCKS * BLOCK, "weights and a copy share a buffer");
+_Static_assert(2 * LONGEST_SHORT_ROW <= BUFFER_CHUNKS * CHUNK, "weights and a copy share a buffer");
 
 // Those are the softmaxes, a distribution with no filter, and one greedy token.
 INLINE bool takes_short_rows(const Job *job) {
     if (job_row_length(job) > LONGEST_SHORT_ROW) return false;
     if (is_softmax(job)) return true;
     const Filters filters = filters_of_all_rows(job);
-    const bool is_greedy = job->function == FUNCTION_SAMPLE && filters.top_k == 1 && !filters.keep_ties &&
-                           job_array(job, OUT_TOKENS)->length == 1 && !job_has(job, OUT_DENSE);
-    const bool is_unfiltered = job->function == FUNCTION_MASKED_PROBS && keeps_every_token(&filters) && !job_has_array_with(job, IS_FILTER);
-    return (is_greedy || is_unfiltered) && job->from_logits && !job_may_use(job, SAMPLER_EDIT | IS_MAP);
+    const bool is_greedy = job->function == FUNCTION_SAMPLE && filters.top_k == 1 &&
+                           !filters.keep_ties && job_array(job, OUT_TOKENS)->length == 1 &&
+                           !job_has(job, OUT_DENSE);
+    const bool is_unfiltered = job->function == FUNCTION_MASKED_PROBS &&
+                               keeps_every_token(&filters) && !job_has_array_with(job, IS_FILTER);
+    return (is_greedy || is_unfiltered) && job->from_logits &&
+           !job_may_use(job, SAMPLER_EDIT | IS_MAP);
 }
 
 INLINE bool varies_along(const Job *job, int id, int axis) {

@@ -1,4 +1,4 @@
-// Gathers the tokens from some rank up, and walks whichever of the shortlist and the row is the
+// Gathers the tokens from some priority up, and walks whichever of the shortlist and the row is the
 // cheaper home of a cut's tokens.
 #ifndef SAMPLER_CPU_SHORTLIST_H
 #define SAMPLER_CPU_SHORTLIST_H
@@ -9,26 +9,26 @@
 #define SIXTEEN_FROM(n) FOUR_FROM(n), FOUR_FROM((n) + 4), FOUR_FROM((n) + 8), FOUR_FROM((n) + 12)
 #define SIXTY_FOUR_FROM(n)                                                                         \
     SIXTEEN_FROM(n), SIXTEEN_FROM((n) + 16), SIXTEEN_FROM((n) + 32), SIXTEEN_FROM((n) + 48)
-static _Alignas(64) const float block_positions[BLOCK] = {
+static _Alignas(64) const float chunk_positions[CHUNK] = {
     SIXTY_FOUR_FROM(0), SIXTY_FOUR_FROM(64), SIXTY_FOUR_FROM(128), SIXTY_FOUR_FROM(192)};
 
-INLINE bool is_listed(const Row *row, Rank cut) { return row->list.floor <= cut; }
+INLINE bool is_listed(const Row *row, Priority cut) { return row->list.floor <= cut; }
 
-// The blocks of some stretch of the row that hold a logit of at least `lowest`.
+// The chunks of some stretch of the row that hold a logit of at least `lowest`.
 typedef struct {
     float lowest;
     const int32_t *list;
-    int blocks;
+    int chunks;
     int tiles;
 } Heat;
 
-static Heat find_hot_blocks(Row *row, float lowest, int begin, int end) {
-    int32_t *restrict hot_blocks = row->hot_blocks + begin;
-    Heat heat = {lowest, hot_blocks, 0, 0};
-    for (int block = begin; block < end; block++) {
-        const int tiles = count_flags(at_least(block_maxima(row, block), splat(lowest)));
-        hot_blocks[heat.blocks] = block;
-        heat.blocks += tiles > 0;
+static Heat find_hot_chunks(Row *row, float lowest, int begin, int end) {
+    int32_t *restrict hot_chunks = row->hot_chunks + begin;
+    Heat heat = {lowest, hot_chunks, 0, 0};
+    for (int chunk = begin; chunk < end; chunk++) {
+        const int tiles = count_flags(at_least(chunk_maxima(row, chunk), splat(lowest)));
+        hot_chunks[heat.chunks] = chunk;
+        heat.chunks += tiles > 0;
         heat.tiles += tiles;
     }
     return heat;
@@ -58,7 +58,7 @@ INLINE void list_vectors(Shortlist *list, Source source, int position, int vecto
         const Flags kept = at_least(logits[v], splat(lowest));
         append(list->values + list->length, kept, logits[v]);
         append(list->ids + list->length, kept,
-               splat((float)first_id) + load(block_positions + (ptrdiff_t)v * LANES));
+               splat((float)first_id) + load(chunk_positions + (ptrdiff_t)v * LANES));
         list->length += count_flags(kept);
     }
 }
@@ -71,18 +71,18 @@ INLINE void list_span(Shortlist *list, Span span, int first, int count, float lo
 }
 
 // Where few tokens are kept, compressing every vector would be waste, and any branch on them would
-// mispredict. So the runs of a group of blocks are first flagged, and the flagged ones listed.
+// mispredict. So the runs of several chunks are first flagged, and the flagged ones listed.
 enum {
     RUN = LANES < 4 ? 4 : 16,
-    BLOCK_RUNS = BLOCK / RUN,
-    GROUP_BLOCKS = BUFFER_BLOCKS,
-    // That pays while fewer of a block's tiles than this are hot.
+    CHUNK_RUNS = CHUNK / RUN,
+    FLAGGED_CHUNKS = BUFFER_CHUNKS,
+    // That pays while fewer of a chunk's tiles than this are hot.
     SPARSE_TILES = LANES == 16 ? 7 : LANES * 3 / 4,
 };
 
 INLINE void flag_runs(Source source, float lowest, uint16_t *flags) {
 #pragma GCC unroll 16
-    for (int run = 0; run < BLOCK_RUNS; run++) {
+    for (int run = 0; run < CHUNK_RUNS; run++) {
         Floats largest = source_load(&source, run * RUN);
         for (int i = LANES; i < RUN; i += LANES)
             largest = maximum(largest, source_load(&source, run * RUN + i));
@@ -90,53 +90,54 @@ INLINE void flag_runs(Source source, float lowest, uint16_t *flags) {
     }
 }
 
-// For whole blocks. Edited ones are loaded into a buffer, and others are read where they lie.
-INLINE void list_sparse_group(int dtype, bool edited, Shortlist *list, Row *row,
-                              const int32_t *blocks, int count, float lowest) {
+// For whole chunks. Edited ones are loaded into a buffer, and others are read where they lie.
+INLINE void list_sparse_chunks(int dtype, bool edited, Shortlist *list, Row *row,
+                               const int32_t *chunks, int count, float lowest) {
     float *buffer = row->buffer;
-    _Alignas(64) uint16_t flags[GROUP_BLOCKS * BLOCK_RUNS];
-    float flagged[GROUP_BLOCKS * BLOCK_RUNS + LANES];
+    _Alignas(64) uint16_t flags[FLAGGED_CHUNKS * CHUNK_RUNS];
+    float flagged[FLAGGED_CHUNKS * CHUNK_RUNS + LANES];
     for (ptrdiff_t i = 0; i < count; i++) {
-        const int first = blocks[i] * BLOCK;
+        const int first = chunks[i] * CHUNK;
         prefetch_upcoming(row, 256);
-        flag_runs(edited ? span_source(load_span(row, first, BLOCK, buffer + i * BLOCK))
+        flag_runs(edited ? span_source(load_span(row, first, CHUNK, buffer + i * CHUNK))
                          : row_source(dtype, row, false, first),
-                  lowest, flags + i * BLOCK_RUNS);
+                  lowest, flags + i * CHUNK_RUNS);
     }
     ptrdiff_t runs = 0;
-    for (int run = 0; run < count * BLOCK_RUNS; run += LANES) {
+    for (int run = 0; run < count * CHUNK_RUNS; run += LANES) {
         const Flags any =
             above(floats_from_integers(as_words(load_bfloat16(flags + run)) >> 16), splat(0.0F));
-        append(flagged + runs, any, splat((float)run) + load(block_positions));
+        append(flagged + runs, any, splat((float)run) + load(chunk_positions));
         runs += count_flags(any);
     }
     const Source source = edited ? span_source((Span)buffer) : row_source(dtype, row, false, 0);
     for (ptrdiff_t i = 0; i < runs; i++) {
         const uint32_t position = (uint32_t)(int)flagged[i] * RUN;
-        const int id = blocks[position / BLOCK] * BLOCK + (int)(position % BLOCK);
+        const int id = chunks[position / CHUNK] * CHUNK + (int)(position % CHUNK);
         list_vectors(list, source, edited ? (int)position : id, RUN / LANES, id, lowest);
     }
 }
 
 // Adds to the end of the list, and leaves it open.
-static void gather_hot_blocks(Row *row, Heat heat) {
-    _Alignas(64) float buffer[BLOCK];
+static void gather_hot_chunks(Row *row, Heat heat) {
+    _Alignas(64) float buffer[CHUNK];
     Shortlist list = row->list;
     int sparse = 0;
-    if (heat.tiles < heat.blocks * SPARSE_TILES)
-        sparse = heat.blocks - (block_length(row->length, heat.list[heat.blocks - 1]) < BLOCK);
-    for (int hot = 0; hot < sparse; hot += GROUP_BLOCKS) {
-        const int count = smaller(GROUP_BLOCKS, sparse - hot);
+    if (heat.tiles < heat.chunks * SPARSE_TILES)
+        sparse = heat.chunks - (chunk_length(row->length, heat.list[heat.chunks - 1]) < CHUNK);
+    for (int hot = 0; hot < sparse; hot += FLAGGED_CHUNKS) {
+        const int count = smaller(FLAGGED_CHUNKS, sparse - hot);
         if (is_edited(row))
-            list_sparse_group(SAMPLER_FLOAT32, true, &list, row, heat.list + hot, count, heat.lowest);
+            list_sparse_chunks(SAMPLER_FLOAT32, true, &list, row, heat.list + hot, count,
+                               heat.lowest);
         else
             WITH_FLOAT_DTYPE(
                 row->logits.dtype,
-                list_sparse_group(dtype, false, &list, row, heat.list + hot, count, heat.lowest));
+                list_sparse_chunks(dtype, false, &list, row, heat.list + hot, count, heat.lowest));
     }
-    for (int hot = sparse; hot < heat.blocks; hot++) {
-        const int first = heat.list[hot] * BLOCK;
-        const int count = block_length(row->length, heat.list[hot]);
+    for (int hot = sparse; hot < heat.chunks; hot++) {
+        const int first = heat.list[hot] * CHUNK;
+        const int count = chunk_length(row->length, heat.list[hot]);
         prefetch_upcoming(row, 256);
         list_span(&list, load_span(row, first, count, buffer), first, count, heat.lowest);
     }
@@ -144,35 +145,35 @@ static void gather_hot_blocks(Row *row, Heat heat) {
 }
 
 // Lists a cut's tokens if fewer than `most_tiles` tiles hold any. Its last token's ties are listed
-// only to the end of that token's block, as a row may be all ties.
-static void gather_within(Row *row, Rank cut, int most_tiles) {
-    const float lowest = rank_value(cut);
-    const int tied_blocks = smaller(rank_id(cut) / BLOCK + 1, row->blocks);
-    const Heat with_ties = find_hot_blocks(row, lowest, 0, tied_blocks);
-    const Heat without = find_hot_blocks(row, next_above(lowest), tied_blocks, row->blocks);
+// only to the end of that token's chunk, as a row may be all ties.
+static void gather_within(Row *row, Priority cut, int most_tiles) {
+    const float lowest = priority_value(cut);
+    const int tied_chunks = smaller(priority_id(cut) / CHUNK + 1, row->chunks);
+    const Heat with_ties = find_hot_chunks(row, lowest, 0, tied_chunks);
+    const Heat without = find_hot_chunks(row, next_above(lowest), tied_chunks, row->chunks);
     if (with_ties.tiles + without.tiles >= most_tiles) return;
     row->list.length = 0;
-    gather_hot_blocks(row, with_ties);
-    if (without.blocks > 0) gather_hot_blocks(row, without);
+    gather_hot_chunks(row, with_ties);
+    if (without.chunks > 0) gather_hot_chunks(row, without);
     close_list(&row->list, row->list.length,
-               rank_of(lowest, tied_blocks < row->blocks ? tied_blocks * BLOCK - 1 : LAST_ID));
+               priority_of(lowest, tied_chunks < row->chunks ? tied_chunks * CHUNK - 1 : LAST_ID));
 }
 
-INLINE void gather(Row *row, Rank cut) { gather_within(row, cut, INT32_MAX); }
+INLINE void gather(Row *row, Priority cut) { gather_within(row, cut, INT32_MAX); }
 
 // Gathers a cut's tokens if they are few enough to repay it.
-INLINE void gather_if_sparse(Row *row, Rank cut) {
-    const int tiles = row->blocks * LANES;
-    if (!is_listed(row, cut) && cut >= KEEP_ALL && row->blocks > 1)
+INLINE void gather_if_sparse(Row *row, Priority cut) {
+    const int tiles = row->chunks * LANES;
+    if (!is_listed(row, cut) && cut >= KEEP_ALL && row->chunks > 1)
         gather_within(row, cut, tiles - tiles / 64);
 }
 
-// A walk over the tokens that a cut keeps, block by block.
+// A walk over the tokens that a cut keeps, chunk by chunk.
 typedef struct {
     const Row *row;
     bool listed;
     int length;
-    int blocks;
+    int chunks;
     float lowest;       // kept logit, up to `last_id`
     float lowest_after; // that id
     int last_id;
@@ -183,35 +184,40 @@ typedef struct {
     const float *ids; // less `first_id`
     int first_id;
     int count;
-} Block;
+} Chunk;
 
-INLINE Walk walk_of(const Row *row, Rank cut, bool listed) {
+INLINE Walk walk_of(const Row *row, Priority cut, bool listed) {
     const int length = listed ? (int)row->list.length : row->length;
-    const float lowest = rank_value(cut);
-    return (Walk){row,         listed, length, divide_up(length, BLOCK), lowest, next_above(lowest),
-                  rank_id(cut)};
+    const float lowest = priority_value(cut);
+    return (Walk){row,
+                  listed,
+                  length,
+                  divide_up(length, CHUNK),
+                  lowest,
+                  next_above(lowest),
+                  priority_id(cut)};
 }
 
-// Whether a block holds no kept token, as far as that shows without reading it.
-INLINE bool is_cold(const Walk *walk, int block) {
+// Whether a chunk holds no kept token, as far as that shows without reading it.
+INLINE bool is_cold(const Walk *walk, int chunk) {
     if (walk->listed) return false;
-    const float lowest = block * BLOCK > walk->last_id ? walk->lowest_after : walk->lowest;
-    return bits_of_flags(at_least(block_maxima(walk->row, block), splat(lowest))) == 0;
+    const float lowest = chunk * CHUNK > walk->last_id ? walk->lowest_after : walk->lowest;
+    return bits_of_flags(at_least(chunk_maxima(walk->row, chunk), splat(lowest))) == 0;
 }
 
-INLINE Block walk_block(const Walk *walk, int block, float *buffer) {
-    const int first = block * BLOCK;
-    const int count = block_length(walk->length, block);
+INLINE Chunk walk_chunk(const Walk *walk, int chunk, float *buffer) {
+    const int first = chunk * CHUNK;
+    const int count = chunk_length(walk->length, chunk);
     const Shortlist *list = &walk->row->list;
-    if (walk->listed) return (Block){(Span)(list->values + first), list->ids + first, 0, count};
-    return (Block){load_span(walk->row, first, count, buffer), block_positions, first, count};
+    if (walk->listed) return (Chunk){(Span)(list->values + first), list->ids + first, 0, count};
+    return (Chunk){load_span(walk->row, first, count, buffer), chunk_positions, first, count};
 }
 
-INLINE int block_id(const Block *block, int position) {
-    return block->first_id + (int)block->ids[position];
+INLINE int chunk_id(const Chunk *chunk, int position) {
+    return chunk->first_id + (int)chunk->ids[position];
 }
 
-// Tells a block's kept tokens. It is a copy, so that it stays in registers across stores.
+// Tells a chunk's kept tokens. It is a copy, so that it stays in registers across stores.
 typedef struct {
     Floats last_id;
     Floats lowest;
@@ -221,13 +227,13 @@ typedef struct {
     int count;
 } Sieve;
 
-INLINE Sieve sieve_of(const Walk *walk, const Block *block) {
-    return (Sieve){splat((float)(walk->last_id - block->first_id)),
+INLINE Sieve sieve_of(const Walk *walk, const Chunk *chunk) {
+    return (Sieve){splat((float)(walk->last_id - chunk->first_id)),
                    splat(walk->lowest),
                    splat(walk->lowest_after),
-                   block->values,
-                   block->ids,
-                   block->count};
+                   chunk->values,
+                   chunk->ids,
+                   chunk->count};
 }
 
 INLINE Flags kept_lanes(const Sieve *sieve, int position) {

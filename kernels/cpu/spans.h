@@ -38,7 +38,8 @@ INLINE void store_as(int dtype, char *address, Floats values) {
 
 // Whether vectors can be loaded from the strip, or stored to it.
 INLINE bool is_packed_floats(const Strip *strip) {
-    return strip->dtype <= SAMPLER_BFLOAT16 && strip->step == (strip->dtype == SAMPLER_FLOAT32 ? 4 : 2);
+    return strip->dtype <= SAMPLER_BFLOAT16 &&
+           strip->step == (strip->dtype == SAMPLER_FLOAT32 ? 4 : 2);
 }
 
 // Elements from the start of a strip to the first that an aligned vector starts with.
@@ -49,14 +50,14 @@ INLINE int aligned_start(int dtype, const char *data) {
 // Runs `call` with the constant `dtype` in scope, so that each dtype gets a loop of its own.
 #define WITH_FLOAT_DTYPE(actual, call)                                                             \
     do {                                                                                           \
-        if ((actual) == SAMPLER_FLOAT32) {                                                           \
-            const int dtype = SAMPLER_FLOAT32;                                                       \
+        if ((actual) == SAMPLER_FLOAT32) {                                                         \
+            const int dtype = SAMPLER_FLOAT32;                                                     \
             call;                                                                                  \
-        } else if ((actual) == SAMPLER_BFLOAT16) {                                                   \
-            const int dtype = SAMPLER_BFLOAT16;                                                      \
+        } else if ((actual) == SAMPLER_BFLOAT16) {                                                 \
+            const int dtype = SAMPLER_BFLOAT16;                                                    \
             call;                                                                                  \
         } else {                                                                                   \
-            const int dtype = SAMPLER_FLOAT16;                                                       \
+            const int dtype = SAMPLER_FLOAT16;                                                     \
             call;                                                                                  \
         }                                                                                          \
     } while (0)
@@ -202,7 +203,7 @@ typedef struct {
 
 INLINE Source span_source(Span span) { return (Source){span, SAMPLER_FLOAT32, false, NULL, 0}; }
 
-// For sums over whole blocks. One load then gives two vectors of bfloat16, with no shuffle.
+// For sums over whole chunks. One load then gives two vectors of bfloat16, with no shuffle.
 INLINE Source in_any_order(Source source) {
     if (source.dtype == SAMPLER_BFLOAT16 && !source.hides_tokens) source.dtype = BFLOAT16_PAIRS;
     return source;

@@ -6,30 +6,30 @@
 
 enum { SHORTEST_ROUGH_ROW = 4096, HEAVY_TAIL_TILES = 2800 };
 
-INLINE Walk walk_to_weigh(const Row *row, Rank cut) {
+INLINE Walk walk_to_weigh(const Row *row, Priority cut) {
     return walk_of(row, cut, is_listed(row, cut));
 }
 
-// The draft probabilities of a block's tokens, padded with 0.
-INLINE Span draft_beside(const Walk *walk, const Block *block, float *buffer) {
+// The draft probabilities of a chunk's tokens, padded with 0.
+INLINE Span draft_beside(const Walk *walk, const Chunk *chunk, float *buffer) {
     const Strip *draft = task_strip(walk->row->task, ARG_DRAFT_PROBS);
-    if (!walk->listed) return view_span(draft, block->first_id, block->count, 0.0F, buffer);
-    for (int i = 0; i < whole_vectors(block->count); i++)
-        buffer[i] = i < block->count ? strip_float(draft, block_id(block, i)) : 0.0F;
+    if (!walk->listed) return view_span(draft, chunk->first_id, chunk->count, 0.0F, buffer);
+    for (int i = 0; i < whole_vectors(chunk->count); i++)
+        buffer[i] = i < chunk->count ? strip_float(draft, chunk_id(chunk, i)) : 0.0F;
     return (Span)buffer;
 }
 
-// Stores what each of a block's tokens adds to a total, and returns their sum.
-static uint64_t weigh_block(const Walk *walk, const Measure *measure, const Block *block,
+// Stores what each of a chunk's tokens adds to a total, and returns their sum.
+static uint64_t weigh_chunk(const Walk *walk, const Measure *measure, const Chunk *chunk,
                             float *weights) {
-    store_weights(measure, block->values, block->count, 1.0F, weights);
+    store_weights(measure, chunk->values, chunk->count, 1.0F, weights);
     if (measure->kind == MEASURE_RESIDUAL) {
-        _Alignas(64) float buffer[BLOCK];
-        const Span draft = draft_beside(walk, block, buffer);
-        for (int i = 0; i < block->count; i += LANES)
+        _Alignas(64) float buffer[CHUNK];
+        const Span draft = draft_beside(walk, chunk, buffer);
+        for (int i = 0; i < chunk->count; i += LANES)
             store(weights + i, residual_weight(measure, load(weights + i), span_load(draft, i)));
     }
-    const Sieve sieve = sieve_of(walk, block);
+    const Sieve sieve = sieve_of(walk, chunk);
     Tally tally = empty_tally();
     for (int i = 0; i < sieve.count; i += LANES) {
         const Floats kept = or_zero(kept_lanes(&sieve, i), load(weights + i));
@@ -39,39 +39,40 @@ static uint64_t weigh_block(const Walk *walk, const Measure *measure, const Bloc
     return tally_total(tally, sieve.count);
 }
 
-INLINE uint64_t block_total(const Walk *walk, const Measure *measure, Rank cut,
-                            const Block *block) {
+INLINE uint64_t chunk_total(const Walk *walk, const Measure *measure, Priority cut,
+                            const Chunk *chunk) {
     if (measure->kind == MEASURE_COUNT) {
-        const Sieve sieve = sieve_of(walk, block);
+        const Sieve sieve = sieve_of(walk, chunk);
         int count = 0;
         for (int i = 0; i < sieve.count; i += LANES) count += count_flags(kept_lanes(&sieve, i));
         return (uint64_t)count;
     }
     if (cut == KEEP_ALL && measure->kind != MEASURE_RESIDUAL)
-        return sum_weights(measure, block->values, block->count);
-    _Alignas(64) float weights[BLOCK];
-    return weigh_block(walk, measure, block, weights);
+        return sum_weights(measure, chunk->values, chunk->count);
+    _Alignas(64) float weights[CHUNK];
+    return weigh_chunk(walk, measure, chunk, weights);
 }
 
-static uint64_t find_total(Row *row, Measure measure, Rank cut, bool is_kept_set) {
-    _Alignas(64) float buffer[BLOCK];
-    if (row->is_all_listed && cut < KEEP_ALL) return count_up_to_unlisted(&row->list, rank_id(cut));
+static uint64_t find_total(Row *row, Measure measure, Priority cut, bool is_kept_set) {
+    _Alignas(64) float buffer[CHUNK];
+    if (row->is_all_listed && cut < KEEP_ALL)
+        return count_up_to_unlisted(&row->list, priority_id(cut));
     gather_if_sparse(row, cut);
     if (can_weigh_unfiltered(row, &measure, cut))
         return exact_unfiltered_total(row, &measure, is_kept_set && row->writes_probs);
     const Walk walk = walk_to_weigh(row, cut);
     uint64_t total = 0;
-    for (int index = 0; index < walk.blocks; index++) {
+    for (int index = 0; index < walk.chunks; index++) {
         if (!is_cold(&walk, index)) {
-            const Block block = walk_block(&walk, index, buffer);
-            total += block_total(&walk, &measure, cut, &block);
+            const Chunk chunk = walk_chunk(&walk, index, buffer);
+            total += chunk_total(&walk, &measure, cut, &chunk);
         }
         row->running_totals[index] = total;
     }
     return total;
 }
 
-INLINE uint64_t row_total(Row *row, Measure measure, Rank cut, bool is_kept_set) {
+INLINE uint64_t row_total(Row *row, Measure measure, Priority cut, bool is_kept_set) {
     return find_total(row, measure, cut, is_kept_set);
 }
 
@@ -85,11 +86,11 @@ INLINE bool repays_rough_total(const Row *row, const Measure *measure) {
 // the bounds are apart.
 INLINE bool has_heavy_tail(Row *row, const Measure *measure) {
     const Heat heat =
-        find_hot_blocks(row, row->max + first_lane(gap_of_weight(measure, -14)), 0, row->blocks);
-    return heat.tiles > smaller(HEAVY_TAIL_TILES, row->blocks * LANES / 8 * 7);
+        find_hot_chunks(row, row->max + first_lane(gap_of_weight(measure, -14)), 0, row->chunks);
+    return heat.tiles > smaller(HEAVY_TAIL_TILES, row->chunks * LANES / 8 * 7);
 }
 
-INLINE Bounds row_estimate(Row *row, Measure measure, uint64_t share, Rank within) {
+INLINE Bounds row_estimate(Row *row, Measure measure, uint64_t share, Priority within) {
     (void)share;
     if (!repays_rough_total(row, &measure) ||
         (!is_listed(row, within) && has_heavy_tail(row, &measure)))

@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-// Writing one token by itself costs about as much as writing this many in a block.
+// Writing one token by itself costs about as much as writing this many in a chunk.
 enum { TOKENS_PER_SCATTERED = 6 };
 
 INLINE void output_each(int kind, Output output, Span values, int count, char *to) {
@@ -24,20 +24,21 @@ INLINE void output_span(const Output *output, Span values, int count, char *to) 
     }
 }
 
-static void output_block(const Output *output, const Walk *walk, Rank cut, int index, char *to) {
-    _Alignas(64) float buffer[BLOCK];
-    _Alignas(64) float unfiltered[BLOCK];
-    const Block block = walk_block(walk, index, buffer);
+static void output_chunk(const Output *output, const Walk *walk, Priority cut, int index,
+                         char *to) {
+    _Alignas(64) float buffer[CHUNK];
+    _Alignas(64) float unfiltered[CHUNK];
+    const Chunk chunk = walk_chunk(walk, index, buffer);
     if (cut == KEEP_ALL) {
-        output_span(output, block.values, block.count, to);
+        output_span(output, chunk.values, chunk.count, to);
         return;
     }
-    Span results = block.values;
+    Span results = chunk.values;
     if (output->kind != OUTPUT_LOGITS) {
-        output_span(output, block.values, block.count, (char *)unfiltered);
+        output_span(output, chunk.values, chunk.count, (char *)unfiltered);
         results = (Span)unfiltered;
     }
-    const Sieve sieve = sieve_of(walk, &block);
+    const Sieve sieve = sieve_of(walk, &chunk);
     const Floats fill = splat(output->fill);
     for (int i = 0; i < sieve.count; i += LANES)
         store(to + (ptrdiff_t)i * 4, choose(kept_lanes(&sieve, i), span_load(results, i), fill));
@@ -51,7 +52,7 @@ INLINE void fill_packed(int dtype, bool is_cached, char *data, int count, Floats
     store_as(dtype, data + (count - LANES) * size, fill);
 #ifdef __x86_64__
     // A string instruction writes whole cache lines without first reading them.
-    if (LANES > 1 && !is_cached && count >= 4 * BLOCK) {
+    if (LANES > 1 && !is_cached && count >= 4 * CHUNK) {
         const uint32_t word = *(const Loose32 *)data;
         size_t words = (size_t)(count * size) / sizeof word;
         __asm__ volatile("rep stosl" : "+D"(data), "+c"(words) : "a"(word) : "memory");
@@ -78,15 +79,15 @@ INLINE void scatter(int dtype, Strip dense, const float *ids, const float *resul
     for (int i = 0; i < count; i++) strip_set_float(&dense, (int)ids[i], results[i]);
 }
 
-static void scatter_list(const Row *row, const Output *output, Rank cut, Strip dense) {
-    _Alignas(64) float results[BLOCK];
+static void scatter_list(const Row *row, const Output *output, Priority cut, Strip dense) {
+    _Alignas(64) float results[CHUNK];
     const Walk walk = walk_of(row, cut, true);
     fill_dense(row, dense, output->fill);
-    for (int index = 0; index < walk.blocks; index++) {
-        output_block(output, &walk, cut, index, (char *)results);
+    for (int index = 0; index < walk.chunks; index++) {
+        output_chunk(output, &walk, cut, index, (char *)results);
         WITH_FLOAT_DTYPE(dense.dtype,
-                         scatter(dtype, dense, row->list.ids + (ptrdiff_t)index * BLOCK, results,
-                                 block_length(walk.length, index)));
+                         scatter(dtype, dense, row->list.ids + (ptrdiff_t)index * CHUNK, results,
+                                 chunk_length(walk.length, index)));
     }
 }
 
@@ -103,11 +104,11 @@ INLINE void map_packed(int kind, int dtype, Output output, const char *from, int
     store_as(dtype, to + (count - LANES) * size, last);
 }
 
-// The quick ways to write an unfiltered row's whole blocks. Returns how many it wrote.
+// The quick ways to write an unfiltered row's whole chunks. Returns how many it wrote.
 static int write_unfiltered(const Row *row, const Output *output, Strip dense) {
-    const int blocks = row->length / BLOCK;
-    const int count = blocks * BLOCK;
-    if (blocks == 0 || !is_packed_floats(&dense)) return 0;
+    const int chunks = row->length / CHUNK;
+    const int count = chunks * CHUNK;
+    if (chunks == 0 || !is_packed_floats(&dense)) return 0;
     if (row->stored_weights) {
         WITH_FLOAT_DTYPE(dense.dtype, map_packed(OUTPUT_PROBS, dtype, *output, row->stored_weights,
                                                  count, dense.data));
@@ -122,28 +123,28 @@ static int write_unfiltered(const Row *row, const Output *output, Strip dense) {
     } else {
         return 0;
     }
-    return blocks;
+    return chunks;
 }
 
-static void write_blocks(const Row *row, const Output *output, Rank cut, Strip dense) {
-    _Alignas(64) float results[BLOCK];
+static void write_chunks(const Row *row, const Output *output, Priority cut, Strip dense) {
+    _Alignas(64) float results[CHUNK];
     const Walk walk = walk_of(row, cut, false);
     for (int index = cut == KEEP_ALL ? write_unfiltered(row, output, dense) : 0;
-         index < walk.blocks; index++) {
-        const int count = block_length(walk.length, index);
+         index < walk.chunks; index++) {
+        const int count = chunk_length(walk.length, index);
         const bool direct = is_direct(&dense, count);
-        char *to = direct ? strip_address(&dense, index * BLOCK) : (char *)results;
+        char *to = direct ? strip_address(&dense, index * CHUNK) : (char *)results;
         if (is_cold(&walk, index)) {
             const Floats fill = splat(output->fill);
             for (int i = 0; i < count; i += LANES) store(to + (ptrdiff_t)i * 4, fill);
         } else {
-            output_block(output, &walk, cut, index, to);
+            output_chunk(output, &walk, cut, index, to);
         }
-        if (!direct) write_span(&dense, index * BLOCK, count, results);
+        if (!direct) write_span(&dense, index * CHUNK, count, results);
     }
 }
 
-INLINE void row_write(Row *row, const Output *output, Rank cut) {
+INLINE void row_write(Row *row, const Output *output, Priority cut) {
     const Strip dense = *task_strip(row->task, OUT_DENSE);
     if (output->kind == OUTPUT_FILL)
         fill_dense(row, dense, output->fill);
@@ -151,26 +152,26 @@ INLINE void row_write(Row *row, const Output *output, Rank cut) {
              (is_listed(row, cut) && row->list.length < row->length / TOKENS_PER_SCATTERED))
         scatter_list(row, output, cut, dense);
     else
-        write_blocks(row, output, cut, dense);
+        write_chunks(row, output, cut, dense);
 }
 
-static int earlier_rank_first(const void *a, const void *b) {
-    const Rank first = *(const Loose64 *)a;
-    const Rank second = *(const Loose64 *)b;
+static int higher_priority_first(const void *a, const void *b) {
+    const Priority first = *(const Loose64 *)a;
+    const Priority second = *(const Loose64 *)b;
     return (first < second) - (first > second);
 }
 
 INLINE void row_write_top(Row *row, const Output *output, int count) {
-    const Rank cut = row_select(row, measure_count(), (uint64_t)count, KEEP_ALL, 0);
-    Loose64 *ranks = (Loose64 *)row->work[0];
+    const Priority cut = row_select(row, measure_count(), (uint64_t)count, KEEP_ALL, 0);
+    Loose64 *priorities = (Loose64 *)row->work[0];
     int found = 0;
     for (int i = 0; i < row->list.length; i++) {
-        ranks[found] = rank_of(row->list.values[i], (int)row->list.ids[i]);
-        found += ranks[found] >= cut;
+        priorities[found] = priority_of(row->list.values[i], (int)row->list.ids[i]);
+        found += priorities[found] >= cut;
     }
-    qsort(ranks, (size_t)found, sizeof *ranks, earlier_rank_first);
+    qsort(priorities, (size_t)found, sizeof *priorities, higher_priority_first);
     for (int place = 0; place < smaller(found, count); place++)
-        write_top_token(row->task, output, place, ranks[place]);
+        write_top_token(row->task, output, place, priorities[place]);
     for (int place = found; place < count; place++) write_top_padding(row->task, place, -INFINITY);
 }
 

@@ -70,7 +70,7 @@ DEVICE uint64_t gather_blocks(uint64_t value) {
     const int blocks = cluster_blocks();
     const int turn = chip->totals_turn ^ 1;
     if (thread_index() < blocks)
-        *cluster_peer(&chip->block_totals[turn][chip->rank], thread_index()) = value;
+        *cluster_peer(&chip->block_totals[turn][chip->block_in_cluster], thread_index()) = value;
     cluster_sync(); // every value has arrived
     if (thread_index() == 0) chip->totals_turn = turn;
     return lane_index() < blocks ? chip->block_totals[turn][lane_index()] : 0;
@@ -89,8 +89,9 @@ DEVICE_CALL uint32_t cluster_max(uint32_t value) {
 // The share of the last cluster_total that came from earlier slices. Comes after a barrier.
 DEVICE uint64_t total_before_slice() {
     const OnChip *chip = on_chip();
-    return warp_total(
-        lane_index() < chip->rank ? chip->block_totals[chip->totals_turn][lane_index()] : 0);
+    return warp_total(lane_index() < chip->block_in_cluster
+                          ? chip->block_totals[chip->totals_turn][lane_index()]
+                          : 0);
 }
 
 #endif

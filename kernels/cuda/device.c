@@ -41,19 +41,19 @@ static sampler_status driver_failure(void) {
             ? "update it, or build sampler with nvcc 12, as its README shows under \"CUDA 12\""
             : "update it, as no build of sampler runs on a driver before 525";
     return fail(SAMPLER_CUDA_ERROR,
-                       "the NVIDIA driver is too old (CUDA error 35): it runs CUDA %d.%d, and this "
-                       "build needs CUDA %d; %s",
-                       version / 1000, version % 1000 / 10, CUDART_VERSION / 1000, advice);
+                "the NVIDIA driver is too old (CUDA error 35): it runs CUDA %d.%d, and this "
+                "build needs CUDA %d; %s",
+                version / 1000, version % 1000 / 10, CUDART_VERSION / 1000, advice);
 }
 
 static sampler_status status_of(cudaError_t error) {
     if (error == cudaSuccess) return SAMPLER_OK;
     if (error == cudaErrorInsufficientDriver) return driver_failure();
     return fail(error == cudaErrorMemoryAllocation ? SAMPLER_NO_MEMORY : SAMPLER_CUDA_ERROR,
-                       "%s (CUDA error %d)%s", cudaGetErrorString(error), (int)error,
-                       error == cudaErrorNoKernelImageForDevice
-                           ? "; this build has " SAMPLER_CUDA_ARCHITECTURES
-                           : "");
+                "%s (CUDA error %d)%s", cudaGetErrorString(error), (int)error,
+                error == cudaErrorNoKernelImageForDevice
+                    ? "; this build has " SAMPLER_CUDA_ARCHITECTURES
+                    : "");
 }
 
 // ---- Starting ----------------------------------------------------------------------------------
@@ -84,7 +84,7 @@ static sampler_status check_device(int device) {
     sampler_status status = start_cuda();
     if (status != SAMPLER_OK || (device >= 0 && device < cuda.device_count)) return status;
     return fail(SAMPLER_WRONG_VALUE, "there is no device cuda:%d; the last GPU here is cuda:%d",
-                       device, cuda.device_count - 1);
+                device, cuda.device_count - 1);
 }
 
 static void *current_context(void) {
@@ -92,7 +92,7 @@ static void *current_context(void) {
     return cuda.get_context(&context) == 0 ? context : NULL;
 }
 
-// ---- Visits ------------------------------------------------------------------------------------
+// ---- Scopes ------------------------------------------------------------------------------------
 
 static cudaError_t create_pool(int device, cudaMemPool_t *pool) {
     struct cudaMemPoolProps properties = {
@@ -118,26 +118,26 @@ static cudaError_t prepare_device(int device, CachedDevice *cached) {
     return error;
 }
 
-sampler_status begin_visit(int device, Visit *visit) {
+sampler_status enter_device(int device, DeviceScope *scope) {
     sampler_status status = check_device(device);
     if (status != SAMPLER_OK) return status;
     CachedDevice *cached = &cuda.devices[device];
     void *context = atomic_load(&cached->context);
-    visit->card = &cached->card;
-    visit->previous_context = current_context();
-    visit->switched = !context || context != visit->previous_context;
-    cudaError_t error = visit->switched ? cudaSetDevice(device) : cudaSuccess;
+    scope->card = &cached->card;
+    scope->previous_context = current_context();
+    scope->switched = !context || context != scope->previous_context;
+    cudaError_t error = scope->switched ? cudaSetDevice(device) : cudaSuccess;
     if (error) return status_of(error);
 
-    visit->previous_mode = cudaStreamCaptureModeRelaxed;
-    error = cudaThreadExchangeStreamCaptureMode(&visit->previous_mode);
+    scope->previous_mode = cudaStreamCaptureModeRelaxed;
+    error = cudaThreadExchangeStreamCaptureMode(&scope->previous_mode);
     if (!error && !context) error = prepare_device(device, cached);
-    return error ? end_visit(visit, error) : SAMPLER_OK;
+    return error ? leave_device(scope, error) : SAMPLER_OK;
 }
 
-sampler_status end_visit(Visit *visit, cudaError_t error) {
-    cudaThreadExchangeStreamCaptureMode(&visit->previous_mode);
-    if (visit->switched) cuda.set_context(visit->previous_context);
+sampler_status leave_device(DeviceScope *scope, cudaError_t error) {
+    cudaThreadExchangeStreamCaptureMode(&scope->previous_mode);
+    if (scope->switched) cuda.set_context(scope->previous_context);
     return status_of(error);
 }
 
@@ -166,6 +166,6 @@ sampler_status sampler_gpu_describe(int device, sampler_gpu_info *info) {
 sampler_status gpu_current_device(int *device) {
     *device = 0;
     sampler_status status = start_cuda();
-    // With no context the runtime would name the device of our own last visit.
+    // With no context the runtime would name the device of our own last scope.
     return status == SAMPLER_OK && current_context() ? status_of(cudaGetDevice(device)) : status;
 }

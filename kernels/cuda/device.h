@@ -6,19 +6,19 @@
 
 #include "../errors.h"
 
-// While a visit lasts its device is current, and the thread's calls cannot break a capture of some
+// While a scope lasts its device is current, and the thread's calls cannot break a capture of some
 // other stream. All CUDA work happens inside one.
 typedef struct {
     const Card *card;
     void *previous_context;
     bool switched;
     enum cudaStreamCaptureMode previous_mode;
-} Visit;
+} DeviceScope;
 
-// A visit that failed to begin is not ended.
-sampler_status begin_visit(int device, Visit *visit);
-// Returns the status for `error`, the outcome of the visit's work.
-sampler_status end_visit(Visit *visit, cudaError_t error);
+// A scope that failed to begin is not ended.
+sampler_status enter_device(int device, DeviceScope *scope);
+// Returns the status for `error`, the outcome of the scope's work.
+sampler_status leave_device(DeviceScope *scope, cudaError_t error);
 
 cudaError_t stream_is_capturing(cudaStream_t stream, bool *capturing);
 

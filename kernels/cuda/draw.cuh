@@ -39,7 +39,7 @@ DEVICE_CALL void draw_from_slice(uint64_t total, Randomness random) {
     block_sync(); // all bands are summed before any is read
     const uint64_t before = total_before_slice();
     const uint64_t own_total = warp_total(chip->bins.bands[lane_index()]);
-    const bool takes_all = total == 0 && chip->rank == 0; // the row changed meanwhile
+    const bool takes_all = total == 0 && chip->block_in_cluster == 0; // the row changed meanwhile
     for (uint32_t first = chip->replica * THREADS + warp_index() * WARP_LANES; first < draws;
          first += chip->replicas * THREADS) {
         const uint32_t draw = first + lane_index();
@@ -53,31 +53,31 @@ DEVICE_CALL void draw_from_slice(uint64_t total, Randomness random) {
 }
 
 // The bins and the query are still those of the total.
-INLINE void row_draw(Row *row, Measure measure, Rank cut, uint64_t total,
+INLINE void row_draw(Row *row, Measure measure, Priority cut, uint64_t total,
                      const Randomness *random) {
     if (!suits_list(&measure, true) || !is_listed(cut)) {
         FOR_DTYPE(row, draw_from_slice, total, *random);
-    } else if (on_chip()->rank == 0) {
-        const Rank token =
+    } else if (on_chip()->block_in_cluster == 0) {
+        const Priority token =
             search_list(measure, cut, BY_ID, draw_target(random_fraction(random, 0), total));
-        if (thread_index() == 0) write_token(&on_chip()->task, 0, rank_id(token));
+        if (thread_index() == 0) write_token(&on_chip()->task, 0, priority_id(token));
     }
 }
 
 // The finalists are weighed once for both the total and the draw, and a lone token not at all.
-INLINE bool row_draw_early(Row *row, Measure measure, Rank cut, const Randomness *random) {
+INLINE bool row_draw_early(Row *row, Measure measure, Priority cut, const Randomness *random) {
     if (!suits_list(&measure, true) || cut <= KEEP_ALL) return false;
     if (!is_sorted(cut)) FOR_DTYPE(row, try_to_list, cut, row->max);
     row->peers_may_read = false;
     if (!is_sorted(cut)) return false;
-    if (on_chip()->rank != 0 || warp_index() != 0) return true;
-    Rank token = on_chip()->finalists.by_rank[0];
-    if (on_chip()->finalists.by_rank[1] >= cut) {
+    if (on_chip()->block_in_cluster != 0 || warp_index() != 0) return true;
+    Priority token = on_chip()->finalists.by_priority[0];
+    if (on_chip()->finalists.by_priority[1] >= cut) {
         const LaneWeights weights = weigh_finalists(measure, cut, BY_ID);
         const uint64_t total = warp_total(vector_total(weights));
         token = cross_finalists(weights, BY_ID, draw_target(random_fraction(random, 0), total));
     }
-    if (lane_index() == 0) write_token(&on_chip()->task, 0, rank_id(token));
+    if (lane_index() == 0) write_token(&on_chip()->task, 0, priority_id(token));
     return true;
 }
 

@@ -58,7 +58,7 @@ DEVICE void count_groups(GroupKeys keys, uint32_t max_key) {
 
 // A cut that keeps at least `count` tokens, and seldom many more. KEEP_ALL if too few lie near the
 // maximum. Each warp works on its own, with no barrier.
-DEVICE_CALL Rank cut_keeping_at_least(uint32_t count, float max) {
+DEVICE_CALL Priority cut_keeping_at_least(uint32_t count, float max) {
     constexpr int DEPTHS_PER_LANE = DEPTHS / WARP_LANES;
     const uint32_t *groups = &on_chip()->groups_by_depth[lane_index() * DEPTHS_PER_LANE];
     uint32_t running[DEPTHS_PER_LANE];
@@ -74,7 +74,7 @@ DEVICE_CALL Rank cut_keeping_at_least(uint32_t count, float max) {
     const float distance =
         float_of(bits_of(DEPTH_OFFSET) + ((depth + 1) << DEPTH_SHIFT)) - DEPTH_OFFSET;
     if (on_chip()->from_logits) return cut_at_value(max - distance);
-    return (Rank)(key_of(max) - (uint32_t)(distance * 0x1p23F)) << ID_BITS;
+    return (Priority)(key_of(max) - (uint32_t)(distance * 0x1p23F)) << ID_BITS;
 }
 
 #endif

@@ -1,14 +1,14 @@
-// One step of a search: spread a range of keys over bins, and narrow it to the bin in which the
-// running measure, from the highest key down, reaches a target.
+// One step of a search: spread a range of priorities over bins, and narrow it to the bin in which
+// the running measure, from the highest priority down, reaches a target.
 #ifndef SAMPLER_CUDA_HISTOGRAM_CUH
 #define SAMPLER_CUDA_HISTOGRAM_CUH
 
 #include "weigh.cuh"
 
-// One step by value and six by key end a search, unless the row changes meanwhile.
+// One step by value and six by priority end a search, unless the row changes meanwhile.
 enum { MOST_SEARCH_STEPS = 7 };
 
-DEVICE Binning bin_by_key(Range range) {
+DEVICE Binning bin_by_priority(Range range) {
     const int shift =
         highest_bit((range.highest - range.lowest) | (BINS - 1)) - highest_bit(BINS - 1);
     return Binning{range, 0.0F, shift};
@@ -18,16 +18,16 @@ DEVICE Binning bin_by_key(Range range) {
 // logarithms in their keys.
 DEVICE Binning bin_by_value(Range range, float reach) {
     if (!on_chip()->from_logits) {
-        const Rank thirty_two_halvings = (Rank)32 << 23 << ID_BITS;
-        return bin_by_key(Range{shorter_cut(range.lowest, range.highest - thirty_two_halvings + 1),
-                                range.highest});
+        const Priority thirty_two_halvings = (Priority)32 << 23 << ID_BITS;
+        return bin_by_priority(Range{
+            shorter_cut(range.lowest, range.highest - thirty_two_halvings + 1), range.highest});
     }
-    const float highest = rank_value(range.highest);
-    const float span = fminf(highest - rank_value(range.lowest), reach);
-    if (!(span > 0x1p-90F && span < BINS - 2)) return bin_by_key(range);
-    const int exponent = (int)(bits_of(span * (1.0F / (BINS - 2))) >> 23) - 126;
+    const float highest = priority_value(range.highest);
+    const float extent = fminf(highest - priority_value(range.lowest), reach);
+    if (!(extent > 0x1p-90F && extent < BINS - 2)) return bin_by_priority(range);
+    const int exponent = (int)(bits_of(extent * (1.0F / (BINS - 2))) >> 23) - 126;
     const float inverse_width = power_of_two(-smaller(exponent, 0));
-    if (!(fabsf(highest * inverse_width) < 0x1p22F)) return bin_by_key(range);
+    if (!(fabsf(highest * inverse_width) < 0x1p22F)) return bin_by_priority(range);
     const int top = (int)floorf(highest * inverse_width);
     const float lowest = (float)(top - (BINS - 1)) * power_of_two(smaller(exponent, 0));
     return Binning{Range{shorter_cut(range.lowest, cut_at_value(lowest)), range.highest},
@@ -40,11 +40,11 @@ DEVICE float reach_of(const Measure *measure) {
 }
 
 // For a token outside the binning's range, anything.
-DEVICE int bin_of(const Binning *binning, float value, uint64_t key) {
-    const int by_key = (int)((binning->range.highest - key) >> (binning->top & 63));
+DEVICE int bin_of(const Binning *binning, float value, uint64_t priority) {
+    const int by_priority = (int)((binning->range.highest - priority) >> (binning->top & 63));
     const uint32_t by_value =
         (uint32_t)binning->top - (uint32_t)floor_to_integer(value * binning->inverse_width);
-    return binning->inverse_width == 0.0F ? by_key : (int)by_value;
+    return binning->inverse_width == 0.0F ? by_priority : (int)by_value;
 }
 
 DEVICE Range range_of_bin(const Binning *binning, int bin) {
@@ -73,10 +73,10 @@ DEVICE void clear_bins() {
 DEVICE_CALL void start_step() {
     Search *search = &on_chip()->search;
     if (thread_index() == 0) {
-        const bool by_value = search->is_first_step && search->key_bits == BY_RANK;
+        const bool by_value = search->is_first_step && search->compared_bits == BY_PRIORITY;
         search->binning = by_value
                               ? bin_by_value(search->range, reach_of(&on_chip()->query.measure))
-                              : bin_by_key(search->range);
+                              : bin_by_priority(search->range);
         search->is_first_step = false;
     }
     clear_bins();
@@ -140,10 +140,10 @@ DEVICE uint64_t sum_among(int blocks, bool is_band, int place) {
     NO_UNROLL
     for (int first = 0; first < blocks; first += LARGEST_CLUSTER / 2) {
         UNROLL
-        for (int rank = first; rank < first + LARGEST_CLUSTER / 2; rank++) {
+        for (int peer = first; peer < first + LARGEST_CLUSTER / 2; peer++) {
             const uint64_t part =
-                bin_or_band(cluster_peer(on_chip(), rank & (blocks - 1)), is_band, place);
-            amount += rank < blocks ? part : 0;
+                bin_or_band(cluster_peer(on_chip(), peer & (blocks - 1)), is_band, place);
+            amount += peer < blocks ? part : 0;
         }
     }
     return amount;
@@ -161,7 +161,7 @@ DEVICE Crossing cross_bins(int blocks, uint64_t target) {
 }
 
 DEVICE void narrow(Search *search, const Crossing *crossing) {
-    const Rank lowest_binned = search->binning.range.lowest;
+    const Priority lowest_binned = search->binning.range.lowest;
     search->target -= crossing->before;
     search->inside = crossing->inside;
     search->falls_short = crossing->place == NOWHERE && lowest_binned <= search->range.lowest;

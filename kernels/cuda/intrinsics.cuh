@@ -47,8 +47,8 @@ DEVICE void cluster_publish() {
 #endif
 }
 template <typename T>
-DEVICE T *cluster_peer(T *own, int rank) {
-    return (T *)__cluster_map_shared_rank((const void *)own, rank);
+DEVICE T *cluster_peer(T *own, int peer) {
+    return (T *)__cluster_map_shared_rank((const void *)own, peer);
 }
 #else
 DEVICE void cluster_sync() { __trap(); }

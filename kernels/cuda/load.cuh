@@ -16,7 +16,7 @@ DEVICE Vector<DTYPE> fetch_beside(OperandId source, int id) {
             values.at[i] = 0.0F;
         else
             values.at[i] = beside.dtype == SAMPLER_FLOAT32 ? read_float(address, SAMPLER_FLOAT32)
-                                                         : fetch_float(address, beside.dtype);
+                                                           : fetch_float(address, beside.dtype);
     }
     return values;
 }
@@ -101,8 +101,8 @@ typedef struct {
     int last_id;
 } Threshold;
 
-DEVICE Threshold threshold_of(Rank cut) {
-    return Threshold{rank_value(cut), next_above(rank_value(cut)), rank_id(cut)};
+DEVICE Threshold threshold_of(Priority cut) {
+    return Threshold{priority_value(cut), next_above(priority_value(cut)), priority_id(cut)};
 }
 
 // Ids before the row's start count as past its end, so that padding is never kept.
@@ -111,18 +111,18 @@ DEVICE bool keeps(const Threshold *threshold, float logit, int id) {
                                                                   : threshold->lowest_after);
 }
 
-// A range of ranks in that form.
+// A range of priorities in that form.
 typedef struct {
     Threshold lowest;
     Threshold too_high;
-} Band;
+} Window;
 
-DEVICE Band band_of(Range range) {
-    return Band{threshold_of(range.lowest), threshold_of(range.highest + 1)};
+DEVICE Window window_of(Range range) {
+    return Window{threshold_of(range.lowest), threshold_of(range.highest + 1)};
 }
 
-DEVICE bool in_band(const Band *band, float logit, int id) {
-    return keeps(&band->lowest, logit, id) && !keeps(&band->too_high, logit, id);
+DEVICE bool in_window(const Window *window, float logit, int id) {
+    return keeps(&window->lowest, logit, id) && !keeps(&window->too_high, logit, id);
 }
 
 // Vectors whose tiles hold nothing from `lowest` up are cold, and need not be loaded.

@@ -190,7 +190,7 @@ DEVICE_CALL RoundingErrors find_rounding_errors(RoundingTest test) {
     const Strip *logits = strip(ARG_LOGITS);
     RoundingErrors errors = {0, 0};
     NO_UNROLL
-    for (int id = on_chip()->rank * THREADS + thread_index(); id < logits->length;
+    for (int id = on_chip()->block_in_cluster * THREADS + thread_index(); id < logits->length;
          id += cluster_blocks() * THREADS)
         note_rounding(&errors, &test, strip_address(logits, id), logits->dtype);
     errors.up = cluster_max(errors.up);
@@ -206,14 +206,15 @@ INLINE RoundingErrors row_rounding(Row *row, const RoundingTest *test) {
 DEVICE_CALL bool own_draft_is_sound() {
     const Strip *draft = strip(ARG_DRAFT_PROBS);
     const Slice slice = slice_of<SAMPLER_FLOAT32>(
-        draft, on_chip()->rank,
+        draft, on_chip()->block_in_cluster,
         slice_vectors(draft->length, SAMPLER_FLOAT32, on_chip()->cluster_shift));
     bool sound = true;
     for (int vector = thread_index(); vector < TILES; vector += THREADS)
         prefetch_vector(&slice, vector);
     for (int vector = thread_index(); vector < slice.vectors; vector += THREADS) {
         prefetch_vector(&slice, vector + TILES);
-        const Vector<SAMPLER_FLOAT32> q = unpack<SAMPLER_FLOAT32>(fetch<SAMPLER_FLOAT32>(&slice, vector));
+        const Vector<SAMPLER_FLOAT32> q =
+            unpack<SAMPLER_FLOAT32>(fetch<SAMPLER_FLOAT32>(&slice, vector));
         UNROLL
         for (int i = 0; i < Vector<SAMPLER_FLOAT32>::SIZE; i++)
             sound &= (q.at[i] >= 0.0F && q.at[i] <= FLT_MAX) ||

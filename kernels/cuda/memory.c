@@ -13,9 +13,10 @@ static sampler_memory kind_of(enum cudaMemoryType type) {
     }
 }
 
-sampler_status sampler_gpu_locate(int device, const void *pointer, sampler_memory *memory, void **address) {
-    Visit visit;
-    sampler_status status = begin_visit(device, &visit);
+sampler_status sampler_gpu_locate(int device, const void *pointer, sampler_memory *memory,
+                                  void **address) {
+    DeviceScope scope;
+    sampler_status status = enter_device(device, &scope);
     if (status != SAMPLER_OK) return status;
     struct cudaPointerAttributes found = {0};
     cudaError_t error = cudaPointerGetAttributes(&found, pointer);
@@ -23,7 +24,7 @@ sampler_status sampler_gpu_locate(int device, const void *pointer, sampler_memor
     // Memory that is pinned but not mapped for this device has to be copied like any other.
     if (*memory == SAMPLER_HOST && !found.devicePointer) *memory = SAMPLER_PAGEABLE;
     *address = *memory == SAMPLER_PAGEABLE ? NULL : found.devicePointer;
-    return end_visit(&visit, error);
+    return leave_device(&scope, error);
 }
 
 // A garbage collector may free a result at any time, but a stream that is being captured can free
@@ -62,24 +63,24 @@ static void free_postponed(sampler_queue queue) {
 }
 
 sampler_status sampler_gpu_allocate(sampler_queue queue, size_t bytes, void **pointer) {
-    Visit visit;
-    sampler_status status = begin_visit(queue.device, &visit);
+    DeviceScope scope;
+    sampler_status status = enter_device(queue.device, &scope);
     if (status != SAMPLER_OK) return status;
     bool capturing = false;
     cudaError_t error = stream_is_capturing(queue.stream, &capturing);
     if (!error && !capturing) {
         free_postponed(queue);
-        error = cudaMallocFromPoolAsync(pointer, bytes ? bytes : 1, visit.card->pool, queue.stream);
+        error = cudaMallocFromPoolAsync(pointer, bytes ? bytes : 1, scope.card->pool, queue.stream);
     }
-    status = end_visit(&visit, error);
+    status = leave_device(&scope, error);
     if (status != SAMPLER_OK || !capturing) return status;
     return fail(SAMPLER_WRONG_VALUE, "a result for this kind of array cannot be allocated during "
-                                       "a CUDA graph capture; pass `out`");
+                                     "a CUDA graph capture; pass `out`");
 }
 
 void sampler_gpu_free(sampler_queue queue, void *pointer) {
-    Visit visit;
-    if (begin_visit(queue.device, &visit) != SAMPLER_OK) return;
+    DeviceScope scope;
+    if (enter_device(queue.device, &scope) != SAMPLER_OK) return;
     bool capturing = false;
     cudaError_t error = stream_is_capturing(queue.stream, &capturing);
     if (capturing || error == cudaErrorStreamCaptureImplicit) {
@@ -89,5 +90,5 @@ void sampler_gpu_free(sampler_queue queue, void *pointer) {
         cudaFreeAsync(pointer, queue.stream);
     }
     // Nobody could act on a failure here, and it must not replace the text of one being reported.
-    end_visit(&visit, cudaSuccess);
+    leave_device(&scope, cudaSuccess);
 }

@@ -53,12 +53,12 @@ DEVICE void publish_rough(Rough rough) {
 // By one warp. Gives 0 for a row that is bad, or too far from 0 for the anchors.
 DEVICE uint64_t merge_rough_shares(float scale, float max) {
     constexpr int SHARES_PER_LANE = LARGEST_CLUSTER * WARPS / WARP_LANES;
-    const int rank = lane_index() * SHARES_PER_LANE / WARPS;
+    const int peer = lane_index() * SHARES_PER_LANE / WARPS;
     const int blocks = cluster_blocks();
     uint64_t total = 0;
-    if (rank < blocks && fabsf(max * scale) < LARGEST_ANCHOR / 2) {
+    if (peer < blocks && fabsf(max * scale) < LARGEST_ANCHOR / 2) {
         const RoughShare *shares =
-            &chip_among(blocks, rank)->rough_shares[lane_index() * SHARES_PER_LANE % WARPS];
+            &chip_among(blocks, peer)->rough_shares[lane_index() * SHARES_PER_LANE % WARPS];
         UNROLL
         for (int i = 0; i < SHARES_PER_LANE; i++)
             total +=

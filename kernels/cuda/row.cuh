@@ -9,7 +9,7 @@
 
 #include "vectors.cuh"
 
-#include "../common/rank.h"
+#include "../common/priority.h"
 #include "../common/task.h"
 #include "../common/weight.h"
 
@@ -49,7 +49,7 @@ typedef struct {
 // What a pass over a long list or the row was asked.
 typedef struct {
     Measure measure;
-    Rank cut;
+    Priority cut;
 } Query;
 
 // Bins of equal width in keys always end a search within six steps. Logits crowd into few of
@@ -61,12 +61,12 @@ typedef struct {
     int top;             // floor(highest value / width); for bins of keys, log2 of their width
 } Binning;
 
-// Looks for the key at which the query's running measure, from the highest key down, has grown by
-// `target` within `range`. A key is the `key_bits` of a token's rank.
+// Looks for the key at which the query's running measure, from the highest priority down, has grown
+// by `target` within `range`. A key is the `compared_bits` of a token's priority.
 typedef struct {
     Range range;
     uint64_t target;
-    uint64_t key_bits;
+    uint64_t compared_bits;
     uint64_t inside; // the range's measure, where the last step found the target's bin; else 0
     Binning binning;
     bool is_first_step;
@@ -88,9 +88,9 @@ typedef struct alignas(16) {
 
 // The orders are padded with 0. They hold the whole list, if that is short enough.
 typedef struct alignas(16) {
-    Rank unsorted[FINALISTS];
-    Rank by_rank[FINALISTS];
-    Rank by_id[FINALISTS];
+    Priority unsorted[FINALISTS];
+    Priority by_priority[FINALISTS];
+    Priority by_id[FINALISTS];
 } Finalists;
 
 typedef struct {
@@ -99,7 +99,7 @@ typedef struct {
     Slice slice;
     Patches patches;
     int cluster_shift;
-    int rank;
+    int block_in_cluster;
     int replica;
     int replicas;
     bool from_logits;
@@ -116,14 +116,14 @@ typedef struct {
     alignas(16) uint32_t warp_keys[WARPS];
     alignas(16) uint32_t groups_by_depth[DEPTHS];
 
-    alignas(16) Rank list[LIST_CAPACITY]; // in no order; peers write to it
-    uint32_t pushed;                      // to the list, by the whole cluster
+    alignas(16) Priority list[LIST_CAPACITY]; // in no order; peers write to it
+    uint32_t pushed;                          // to the list, by the whole cluster
     int listed;
     bool list_used;
     Range list_range;
-    Rank list_floor;   // the list holds every token from this rank up
-    Rank sorted_floor; // the same where the finalists hold the list, else NOTHING_LISTED
-    Rank overflowing;  // a cut that keeps too much to be worth listing
+    Priority list_floor;   // the list holds every token from this priority up
+    Priority sorted_floor; // the same where the finalists hold the list, else NOTHING_LISTED
+    Priority overflowing;  // a cut that keeps too much to be worth listing
     uint64_t block_totals[2][LARGEST_CLUSTER]; // peers write these
     int totals_turn;                           // which of the two was written last
 
@@ -132,7 +132,7 @@ typedef struct {
     Search search;
 
     union {
-        Rank staged[LIST_CAPACITY]; // on its way to a new list
+        Priority staged[LIST_CAPACITY]; // on its way to a new list
         struct {
             Bins bins;
             Finalists finalists;
@@ -166,9 +166,9 @@ typedef struct {
 
 // Calls the version of a function for the row's dtype.
 #define FOR_DTYPE(row, function, ...)                                                              \
-    ((row)->dtype == SAMPLER_FLOAT32   ? function<SAMPLER_FLOAT32>(__VA_ARGS__)                        \
-     : (row)->dtype == SAMPLER_FLOAT16 ? function<SAMPLER_FLOAT16>(__VA_ARGS__)                        \
-                                     : function<SAMPLER_BFLOAT16>(__VA_ARGS__))
+    ((row)->dtype == SAMPLER_FLOAT32   ? function<SAMPLER_FLOAT32>(__VA_ARGS__)                    \
+     : (row)->dtype == SAMPLER_FLOAT16 ? function<SAMPLER_FLOAT16>(__VA_ARGS__)                    \
+                                       : function<SAMPLER_BFLOAT16>(__VA_ARGS__))
 
 #include "../common/primitives.h"
 
@@ -179,19 +179,19 @@ typedef struct {
 DEVICE uint32_t key_keeping_nan(float value) { return value == value ? key_of(value) : KEY_OF_NAN; }
 
 DEVICE int cluster_blocks() { return 1 << on_chip()->cluster_shift; }
-DEVICE const OnChip *chip_among(int blocks, int rank) {
-    return blocks > 1 ? cluster_peer(on_chip(), rank) : on_chip();
+DEVICE const OnChip *chip_among(int blocks, int peer) {
+    return blocks > 1 ? cluster_peer(on_chip(), peer) : on_chip();
 }
 DEVICE const Strip *strip(OperandId id) { return task_strip(&on_chip()->task, id); }
 
 DEVICE bool is_all_patches() { return strip(ARG_ALLOWED_IDS)->given; }
 
-DEVICE bool in_range(Range range, uint64_t key) {
-    return key >= range.lowest && key <= range.highest;
+DEVICE bool in_range(Range range, uint64_t priority) {
+    return priority >= range.lowest && priority <= range.highest;
 }
 
-// The part of a rank that orders a search. A lower id has the higher key.
-#define BY_RANK UINT64_MAX
+// The part of a priority that orders a search. A lower id has the higher key.
+#define BY_PRIORITY UINT64_MAX
 #define BY_ID ((uint64_t)LAST_ID)
 
 // A run of ties would otherwise spend a step on ids that the row does not have.
@@ -203,14 +203,15 @@ DEVICE void set_search_range(Range range) {
 }
 
 // Sets the query, and starts a search for it.
-DEVICE void pose_query(Measure measure, Rank cut, Range range, uint64_t target, uint64_t key_bits) {
+DEVICE void pose_query(Measure measure, Priority cut, Range range, uint64_t target,
+                       uint64_t compared_bits) {
     OnChip *chip = on_chip();
     block_sync(); // the last query is done with
     if (thread_index() == 0) {
         chip->query = Query{measure, cut};
         set_search_range(range);
         chip->search.target = target;
-        chip->search.key_bits = key_bits;
+        chip->search.compared_bits = compared_bits;
         chip->search.is_first_step = true;
     }
     block_sync(); // the new one is written before it is read
@@ -220,7 +221,8 @@ INLINE int row_workers(const Row *) { return on_chip()->replicas * cluster_block
 
 // A replica gets the same draws whether it finds the row good or bad.
 INLINE int row_worker(const Row *) {
-    return (on_chip()->rank * on_chip()->replicas + on_chip()->replica) * THREADS + thread_index();
+    return (on_chip()->block_in_cluster * on_chip()->replicas + on_chip()->replica) * THREADS +
+           thread_index();
 }
 
 INLINE void record_bad_row(uint64_t *first_bad_row, uint64_t record) {

@@ -20,10 +20,10 @@ DEVICE void prefetch_start(OperandId id) {
 // Blocks that read a changing setting for themselves could disagree about it, and so about their
 // barriers. A barrier must follow.
 template <int DTYPE>
-DEVICE void copy_first_blocks_task(const Launch *launch, int rank) {
+DEVICE void copy_first_blocks_task(const Launch *launch, int block_in_cluster) {
     OnChip *chip = on_chip();
     cluster_publish(); // the first block has started, and has filled its task
-    if (rank == 0) return;
+    if (block_in_cluster == 0) return;
     const OnChip *first = cluster_peer(chip, 0);
     const int id = thread_index();
     if (id < FIRST_VECTOR_ARG)
@@ -35,7 +35,7 @@ DEVICE void copy_first_blocks_task(const Launch *launch, int rank) {
         // The first block's slice starts in the row that it chose, which fixes every other slice.
         Strip logits = *task_strip(&first->task, ARG_LOGITS);
         logits.data = (char *)first->slice.origin - first->slice.first_id * logits.step;
-        chip->slice = slice_of<DTYPE>(&logits, rank, launch->slice_vectors);
+        chip->slice = slice_of<DTYPE>(&logits, block_in_cluster, launch->slice_vectors);
     }
 }
 
@@ -45,20 +45,20 @@ DEVICE bool read_task(const Launch *launch) {
     const Job *job = &launch->job;
     OnChip *chip = on_chip();
     const int shift = launch->cluster_shift;
-    const int rank = (int)(block_index() & ((1U << shift) - 1));
+    const int block_in_cluster = (int)(block_index() & ((1U << shift) - 1));
     const uint32_t cluster = block_index() >> shift;
     const uint32_t row_in_launch = launch->replicas == 1 ? cluster : cluster / launch->replicas;
     RowIndex index = unmapped_row(job, launch->first_row + row_in_launch);
     const bool mapped = map_row(job, &index);
     const Strip logits = read_strip(job, ARG_LOGITS, &index);
-    const Slice slice = slice_of<DTYPE>(&logits, rank, launch->slice_vectors);
+    const Slice slice = slice_of<DTYPE>(&logits, block_in_cluster, launch->slice_vectors);
     // The first logits come from memory while the settings do.
     if (mapped && !job_has(job, ARG_ALLOWED_IDS))
         prefetch_vector(&slice,
                         slice.first_whole + thread_index() * (CACHE_LINE_BYTES / VECTOR_BYTES));
 
     // Operands are spread over the warps, so that their cache misses overlap.
-    if (rank == 0 || !launch->settings_may_change) {
+    if (block_in_cluster == 0 || !launch->settings_may_change) {
         const int id = lane_index() * WARPS + warp_index();
         bool in_range = true;
         if (id == ARG_TOKEN && job->function == FUNCTION_VERIFY_DRAFT)
@@ -72,7 +72,7 @@ DEVICE bool read_task(const Launch *launch) {
         chip->task.index = index;
         chip->slice = slice;
         chip->cluster_shift = shift;
-        chip->rank = rank;
+        chip->block_in_cluster = block_in_cluster;
         chip->replica = (int)(cluster - row_in_launch * launch->replicas);
         chip->replicas = launch->replicas;
         chip->from_logits = job->from_logits;
@@ -84,7 +84,7 @@ DEVICE bool read_task(const Launch *launch) {
         chip->pushed = chip->hot_count = chip->finalist_count = chip->patch_count = 0;
     }
     chip->groups_by_depth[thread_index()] = 0;
-    if (launch->settings_may_change) copy_first_blocks_task<DTYPE>(launch, rank);
+    if (launch->settings_may_change) copy_first_blocks_task<DTYPE>(launch, block_in_cluster);
     block_sync(); // all of this is written before any is read
     return !warp_ballot(!chip->is_in_range[lane_index() % WARPS]);
 }

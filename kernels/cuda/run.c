@@ -118,7 +118,7 @@ static cudaError_t run_and_fetch(Job *job, const Stage *stage, const Card *card,
 // ---- Either way --------------------------------------------------------------------------------
 
 static cudaError_t stage_and_launch(Job *job, const Card *card, sampler_queue queue,
-                                          BadRow *first_bad) {
+                                    BadRow *first_bad) {
     Stage stage;
     plan_stage(job, &stage);
     if (stage.count == 0) return launch_job(job, card, &launch_override, queue.stream);
@@ -145,8 +145,11 @@ static cudaError_t stage_and_launch(Job *job, const Card *card, sampler_queue qu
 
 sampler_status gpu_run(Job *job, sampler_queue queue, BadRow *first_bad) {
     // A history that no row reads is not worth copying.
-    if (job_has(job, ARG_HISTORY) && !job_may_use(job, IS_PENALTY)) job_array(job, ARG_HISTORY)->place = PLACE_DEVICE;
-    Visit visit;
-    TRY(begin_visit(queue.device, &visit));
-    return end_visit(&visit, job_rows(job) == 0 ? cudaSuccess : stage_and_launch(job, visit.card, queue, first_bad));
+    if (job_has(job, ARG_HISTORY) && !job_may_use(job, IS_PENALTY))
+        job_array(job, ARG_HISTORY)->place = PLACE_DEVICE;
+    DeviceScope scope;
+    TRY(enter_device(queue.device, &scope));
+    return leave_device(&scope, job_rows(job) == 0
+                                    ? cudaSuccess
+                                    : stage_and_launch(job, scope.card, queue, first_bad));
 }

@@ -1,4 +1,4 @@
-// Searches a block's own list, by rank to select and by id to draw.
+// Searches a block's own list, by priority to select and by id to draw.
 #ifndef SAMPLER_CUDA_SEARCH_CUH
 #define SAMPLER_CUDA_SEARCH_CUH
 
@@ -9,14 +9,14 @@
 DEVICE bool choose_finalists() {
     constexpr int TOKENS_PER_THREAD = LIST_CAPACITY / THREADS;
     OnChip *chip = on_chip();
-    const Rank cut = chip->query.cut;
+    const Priority cut = chip->query.cut;
     const Range range = chip->search.range;
-    const uint64_t key_bits = chip->search.key_bits;
+    const uint64_t compared_bits = chip->search.compared_bits;
     uint32_t chosen = 0;
     UNROLL
     for (int i = 0; i < TOKENS_PER_THREAD; i++) {
-        const Rank rank = listed_token(i * THREADS + thread_index());
-        if (rank >= cut && in_range(range, rank & key_bits)) chosen |= 1 << i;
+        const Priority priority = listed_token(i * THREADS + thread_index());
+        if (priority >= cut && in_range(range, priority & compared_bits)) chosen |= 1 << i;
     }
     if (chosen) {
         uint32_t place = atomic_add(&chip->finalist_count, count_bits(chosen));
@@ -36,17 +36,17 @@ DEVICE void bin_list() {
     const OnChip *chip = on_chip();
     const Query query = chip->query;
     const Binning binning = chip->search.binning;
-    const uint64_t key_bits = chip->search.key_bits;
+    const uint64_t compared_bits = chip->search.compared_bits;
     NO_UNROLL
     for (int first = thread_index(); first < chip->listed; first += LaneWeights::SIZE * THREADS) {
         const WeighedTokens tokens = weigh_listed(&query.measure, query.cut, first);
         Deposits<LaneWeights::SIZE> deposits;
         UNROLL
         for (int i = 0; i < LaneWeights::SIZE; i++) {
-            const uint64_t key = tokens.ranks[i] & key_bits;
-            deposits.bins[i] = bin_of(&binning, rank_value(tokens.ranks[i]), key);
+            const uint64_t priority = tokens.priorities[i] & compared_bits;
+            deposits.bins[i] = bin_of(&binning, priority_value(tokens.priorities[i]), priority);
             deposits.amounts[i] =
-                fixed_point(or_zero(in_range(binning.range, key), tokens.weights.at[i]));
+                fixed_point(or_zero(in_range(binning.range, priority), tokens.weights.at[i]));
         }
         deposit(&deposits);
     }
@@ -68,16 +68,19 @@ DEVICE_CALL bool narrow_in_list() {
 }
 
 // Among the listed tokens that the cut keeps, the one at which the running measure, from the
-// highest key down, reaches the target; or NOT_FOUND.
-DEVICE Rank search_list(Measure measure, Rank cut, uint64_t key_bits, uint64_t target) {
+// highest priority down, reaches the target; or NOT_FOUND.
+DEVICE Priority search_list(Measure measure, Priority cut, uint64_t compared_bits,
+                            uint64_t target) {
     const OnChip *chip = on_chip();
     if (chip->listed > FINALISTS) {
-        const Range ranks = {shorter_cut(cut, chip->list_range.lowest), chip->list_range.highest};
-        pose_query(measure, cut, key_bits == BY_ID ? Range{0, BY_ID} : ranks, target, key_bits);
+        const Range priorities = {shorter_cut(cut, chip->list_range.lowest),
+                                  chip->list_range.highest};
+        pose_query(measure, cut, compared_bits == BY_ID ? Range{0, BY_ID} : priorities, target,
+                   compared_bits);
         if (!narrow_in_list()) return NOT_FOUND;
         target = chip->search.target;
     }
-    return search_finalists(measure, cut, key_bits, target);
+    return search_finalists(measure, cut, compared_bits, target);
 }
 
 #endif

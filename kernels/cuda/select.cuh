@@ -27,7 +27,7 @@ DEVICE_CALL uint32_t groups_for_weight(Measure weights, uint64_t target, uint64_
     NO_UNROLL
     for (uint32_t groups = FEW_GROUPS; groups <= MANY_GROUPS; groups += MANY_GROUPS - FEW_GROUPS) {
         const uint64_t lightest =
-            fixed_weight(&weights, rank_value(cut_keeping_at_least(groups, max)));
+            fixed_weight(&weights, priority_value(cut_keeping_at_least(groups, max)));
         if (target <= within_reach && lightest * (groups * 5 / 2) <= spare) return groups;
         within_reach += lightest * (LIST_CAPACITY / 2);
     }
@@ -50,7 +50,7 @@ DEVICE uint32_t more_groups(const Measure *measure, uint32_t groups) {
 }
 
 // A search that ends beyond the list would end among tokens too light for the bounds.
-INLINE Bounds row_estimate(Row *row, Measure measure, uint64_t share, Rank within) {
+INLINE Bounds row_estimate(Row *row, Measure measure, uint64_t share, Priority within) {
     const uint64_t total = on_chip()->rough_total;
     if (total == 0 || measure.scale != row->rough_scale || measure.prescale != 1.0F)
         return Bounds{0, 0};
@@ -71,7 +71,7 @@ DEVICE void bin_slice() {
 
     // The next hot vector's load is always in flight.
     const Slice *slice = &on_chip()->slice;
-    const float lowest = rank_value(binning.range.lowest);
+    const float lowest = priority_value(binning.range.lowest);
     uint4 next_raw = {};
     for (int vector = thread_index() - THREADS; vector < slice->vectors; vector += THREADS) {
         const uint4 raw = next_raw;
@@ -83,9 +83,9 @@ DEVICE void bin_slice() {
         Deposits<SIZE> ended;
         UNROLL
         for (int i = 0; i < SIZE; i++) {
-            const Rank rank = rank_of(logits.at[i], id + i);
-            const bool is_binned = in_range(binning.range, rank);
-            const int bin = is_binned ? bin_of(&binning, logits.at[i], rank) : run_bin;
+            const Priority priority = priority_of(logits.at[i], id + i);
+            const bool is_binned = in_range(binning.range, priority);
+            const int bin = is_binned ? bin_of(&binning, logits.at[i], priority) : run_bin;
             ended.bins[i] = run_bin;
             ended.amounts[i] = bin == run_bin ? 0 : run;
             run += fixed_point(or_zero(is_binned, weights.at[i])) - ended.amounts[i];
@@ -102,7 +102,7 @@ template <int DTYPE>
 DEVICE_CALL uint64_t list_boundary() {
     const Measure *measure = &on_chip()->query.measure;
     const Search *search = &on_chip()->search;
-    const Rank first_rank = search->range.highest;
+    const Priority first_token = search->range.highest;
     const uint64_t target = search->target;
     for (int step = 0; step < MOST_SEARCH_STEPS; step++) {
         start_step();
@@ -111,14 +111,14 @@ DEVICE_CALL uint64_t list_boundary() {
         if (search->falls_short) return 0;
 
         const Range range = search->range;
-        const uint64_t lightest = fixed_weight(measure, rank_value(range.lowest));
+        const uint64_t lightest = fixed_weight(measure, priority_value(range.lowest));
         const bool may_fit =
             search->inside <= lightest * LIST_CAPACITY || range.lowest == range.highest;
         if (search->inside == 0 || !may_fit) continue;
         // Later steps gain if all that is kept is listed, and not just the boundary.
         const bool all_fit = measure->kind == MEASURE_COUNT &&
                              target - search->target + search->inside <= LIST_CAPACITY;
-        if (list_range<DTYPE>(all_fit ? Range{range.lowest, first_rank} : range, all_fit))
+        if (list_range<DTYPE>(all_fit ? Range{range.lowest, first_token} : range, all_fit))
             return all_fit ? target : search->target;
     }
     return 0;
@@ -126,17 +126,18 @@ DEVICE_CALL uint64_t list_boundary() {
 
 // A constant or masked row is nearly all ties, of which a count needs only the first few. Any token
 // is likely to have their value, and if it has not, the search goes on as it would have.
-DEVICE Rank cut_among_ties(Row *row, uint64_t count) {
+DEVICE Priority cut_among_ties(Row *row, uint64_t count) {
     const float background = row_token(row, on_chip()->slice.length / 3 * 2).logit;
-    return rank_of(fminf(background, row->max), (int)(count + count / 2));
+    return priority_of(fminf(background, row->max), (int)(count + count / 2));
 }
 
-INLINE Rank row_select(Row *row, Measure measure, uint64_t target, Rank within, uint64_t whole) {
+INLINE Priority row_select(Row *row, Measure measure, uint64_t target, Priority within,
+                           uint64_t whole) {
     row->peers_may_read = false;
     uint32_t groups = is_listed(within) ? 0 : groups_to_list(&measure, target, whole, row->max);
     do {
         if (groups > 0) {
-            const Rank floor =
+            const Priority floor =
                 groups == 1 ? cut_at_value(row->max) : cut_keeping_at_least(groups, row->max);
             FOR_DTYPE(row, try_to_list, shorter_cut(within, floor), row->max);
             if (on_chip()->list_floor == NOTHING_LISTED && measure.kind == MEASURE_COUNT)
@@ -146,14 +147,15 @@ INLINE Rank row_select(Row *row, Measure measure, uint64_t target, Rank within, 
         if (on_chip()->list_floor == NOTHING_LISTED) break;
         const bool may_reach =
             measure.kind != MEASURE_COUNT || target <= (uint64_t)on_chip()->listed;
-        const Rank cut = may_reach ? search_list(measure, within, BY_RANK, target) : NOT_FOUND;
+        const Priority cut =
+            may_reach ? search_list(measure, within, BY_PRIORITY, target) : NOT_FOUND;
         if (cut != NOT_FOUND) return cut;
         if (is_listed(within)) return within;
         groups = more_groups(&measure, groups);
     } while (groups > 0);
-    pose_query(measure, within, range_from(within, row->max), target, BY_RANK);
+    pose_query(measure, within, range_from(within, row->max), target, BY_PRIORITY);
     target = FOR_DTYPE(row, list_boundary, );
-    const Rank cut = target > 0 ? search_list(measure, within, BY_RANK, target) : NOT_FOUND;
+    const Priority cut = target > 0 ? search_list(measure, within, BY_PRIORITY, target) : NOT_FOUND;
     return cut == NOT_FOUND ? within : cut;
 }
 

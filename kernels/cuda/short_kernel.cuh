@@ -104,12 +104,12 @@ void short_softmax_kernel(KERNEL_PARAMETER Launch launch) {
     const bool greedy = temperature == 0.0F;
     const bool gives_probs = job->function == FUNCTION_SOFTMAX;
     const Measure weights = measure_logits(max, weighing_temperature(temperature));
-    uint64_t first_key = 0;
+    uint64_t first_token = 0;
     if (greedy) {
         UNROLL
         for (int e = SHORT_ELEMENTS - 1; e >= 0; e--)
             if (values[e / SIZE].at[e % SIZE] == max)
-                first_key = LAST_ID - (first_id + e / SIZE * team * SIZE + e % SIZE);
+                first_token = LAST_ID - (first_id + e / SIZE * team * SIZE + e % SIZE);
     }
     Tally tally = empty_tally();
     UNROLL
@@ -119,7 +119,7 @@ void short_softmax_kernel(KERNEL_PARAMETER Launch launch) {
         if (gives_probs) values[e / SIZE].at[e % SIZE] = weight;
     }
     const uint64_t reduced = team_reduce(
-        greedy ? first_key : tally_value(tally.high, tally.low, SHORT_ELEMENTS), greedy, team, 1);
+        greedy ? first_token : tally_value(tally.high, tally.low, SHORT_ELEMENTS), greedy, team, 1);
 
     if (!has_row) return;
     if (!(fabsf(max) <= FLT_MAX)) {
@@ -138,7 +138,7 @@ void short_softmax_kernel(KERNEL_PARAMETER Launch launch) {
         UNROLL
         for (int i = 0; i < SIZE; i++) {
             values[v].at[i] = finish_output(&output, output.kind, values[v].at[i]);
-            if (greedy && id + i != rank_id(reduced)) values[v].at[i] = output.fill;
+            if (greedy && id + i != priority_id(reduced)) values[v].at[i] = output.fill;
         }
         store_vector(&dense, id, values[v]);
     }

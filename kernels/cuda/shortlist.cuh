@@ -1,13 +1,13 @@
-// Gathers the tokens of a range of ranks into every block's list.
+// Gathers the tokens of a range of priorities into every block's list.
 #ifndef SAMPLER_CUDA_SHORTLIST_CUH
 #define SAMPLER_CUDA_SHORTLIST_CUH
 
 #include "finalists.cuh"
 
-DEVICE Range range_from(Rank cut, float max) { return Range{cut, rank_of(max, 0)}; }
+DEVICE Range range_from(Priority cut, float max) { return Range{cut, priority_of(max, 0)}; }
 
-DEVICE bool is_listed(Rank cut) { return on_chip()->list_floor <= cut; }
-DEVICE bool is_sorted(Rank cut) { return on_chip()->sorted_floor <= cut; }
+DEVICE bool is_listed(Priority cut) { return on_chip()->list_floor <= cut; }
+DEVICE bool is_sorted(Priority cut) { return on_chip()->sorted_floor <= cut; }
 
 // Neighbouring tiles stay neighbours, so that loads still coalesce when most tiles are hot.
 DEVICE void list_hot_tiles(float lowest) {
@@ -32,27 +32,28 @@ DEVICE void list_hot_tiles(float lowest) {
 
 // Returns false once `found` is full.
 template <int DTYPE>
-DEVICE bool collect_vector(Rank *found, const Band *band, uint4 raw, int vector) {
+DEVICE bool collect_vector(Priority *found, const Window *window, uint4 raw, int vector) {
     const Vector<DTYPE> logits = logits_of<DTYPE>(raw, vector);
     const int id = vector_id<DTYPE>(&on_chip()->slice, vector);
     uint32_t hits = 0;
     UNROLL
     for (int i = 0; i < Vector<DTYPE>::SIZE; i++)
-        hits |= (uint32_t)in_band(band, logits.at[i], id + i) << i;
+        hits |= (uint32_t)in_window(window, logits.at[i], id + i) << i;
     if (!hits) return true;
     uint32_t place = atomic_add(&on_chip()->staged_count, count_bits(hits));
     if (place + count_bits(hits) > LIST_CAPACITY) return false;
     UNROLL
     for (int i = 0; i < Vector<DTYPE>::SIZE; i++)
-        if (hits >> i & 1) found[place++] = rank_of(logits.at[i], id + i);
+        if (hits >> i & 1) found[place++] = priority_of(logits.at[i], id + i);
     return true;
 }
 
-DEVICE void collect_patches(Rank *found, Range range) {
+DEVICE void collect_patches(Priority *found, Range range) {
     OnChip *chip = on_chip();
     for (uint32_t entry = thread_index(); entry < chip->patch_count; entry += THREADS) {
-        const Rank token = rank_of(float_of(chip->patches.logits[entry]),
-                                   chip->slice.first_id + (int)chip->patches.positions[entry]);
+        const Priority token =
+            priority_of(float_of(chip->patches.logits[entry]),
+                        chip->slice.first_id + (int)chip->patches.positions[entry]);
         if (!in_range(range, token)) continue;
         const uint32_t place = atomic_add(&chip->staged_count, 1);
         if (place >= LIST_CAPACITY) return;
@@ -61,31 +62,31 @@ DEVICE void collect_patches(Rank *found, Range range) {
 }
 
 template <int DTYPE>
-DEVICE void collect_hot_tiles(Rank *found, Range range) {
+DEVICE void collect_hot_tiles(Priority *found, Range range) {
     const OnChip *chip = on_chip();
     // Threads to spare share tiles, so that a few hot tiles take one round trip to memory.
     const int hot_count = (int)chip->hot_count;
     const int share_shift =
         hot_count > THREADS / 2 ? 0 : highest_bit(THREADS) - highest_bit(2 * hot_count + 1);
     const int first_offset = (thread_index() & ((1 << share_shift) - 1)) * TILES;
-    const Band band = band_of(range);
+    const Window window = window_of(range);
     const int vectors_with_ties =
         smaller(chip->slice.vectors,
-                divide_up(band.lowest.last_id + 1 - chip->slice.first_id, Vector<DTYPE>::SIZE));
+                divide_up(window.lowest.last_id + 1 - chip->slice.first_id, Vector<DTYPE>::SIZE));
     bool has_room = true;
     for (int hot = thread_index() >> share_shift; hot < hot_count && has_room;
          hot += THREADS >> share_shift) {
         const int stride = TILES << share_shift;
         int vector = chip->hot_tiles[hot] + first_offset;
         // A tile with nothing above the last token's ties is of no use past that token.
-        const int vectors = chip->tile_maxima[chip->hot_tiles[hot]] >= band.lowest.lowest_after
+        const int vectors = chip->tile_maxima[chip->hot_tiles[hot]] >= window.lowest.lowest_after
                                 ? chip->slice.vectors
                                 : vectors_with_ties;
         uint4 next_raw = vector < vectors ? fetch<DTYPE>(&chip->slice, vector) : uint4{0, 0, 0, 0};
         for (; vector < vectors && has_room; vector += stride) {
             const uint4 raw = next_raw;
             if (vector + stride < vectors) next_raw = fetch<DTYPE>(&chip->slice, vector + stride);
-            has_room = collect_vector<DTYPE>(found, &band, raw, vector);
+            has_room = collect_vector<DTYPE>(found, &window, raw, vector);
         }
     }
 }
@@ -95,9 +96,9 @@ DEVICE void collect_hot_tiles(Rank *found, Range range) {
 template <int DTYPE>
 DEVICE int collect_slice(Range range) {
     OnChip *chip = on_chip();
-    Rank *found = chip->cluster_shift == 0 ? chip->list : chip->staged;
+    Priority *found = chip->cluster_shift == 0 ? chip->list : chip->staged;
     if (thread_index() == 0) chip->staged_count = 0;
-    list_hot_tiles(rank_value(range.lowest));
+    list_hot_tiles(priority_value(range.lowest));
     block_sync(); // the hot tiles are all listed
     if (is_all_patches())
         collect_patches(found, range);
@@ -114,17 +115,17 @@ DEVICE void push_staged(int count) {
     constexpr int TEAM = THREADS / LARGEST_CLUSTER;
     constexpr int AT_ONCE = 4;
     OnChip *chip = on_chip();
-    const int rank = (int)((uint32_t)thread_index() / TEAM);
+    const int peer = (int)((uint32_t)thread_index() / TEAM);
     const int member = thread_index() & (TEAM - 1);
-    const bool pushes = rank < cluster_blocks() && count > 0;
+    const bool pushes = peer < cluster_blocks() && count > 0;
     const uint32_t reserved =
-        pushes && member == 0 ? atomic_add(cluster_peer(&chip->pushed, rank), count) : 0;
+        pushes && member == 0 ? atomic_add(cluster_peer(&chip->pushed, peer), count) : 0;
     const int start = (int)warp_shuffle(reserved, lane_index() - member);
     if (!pushes || start + count > LIST_CAPACITY) return;
-    Rank *list = cluster_peer(chip->list, rank) + start;
+    Priority *list = cluster_peer(chip->list, peer) + start;
     NO_UNROLL
     for (int first = member; first < count; first += AT_ONCE * TEAM) {
-        Rank tokens[AT_ONCE] = {}; // all are read first, as a write might alias the next
+        Priority tokens[AT_ONCE] = {}; // all are read first, as a write might alias the next
         UNROLL
         for (int i = 0; i < AT_ONCE; i++)
             if (first + i * TEAM < count) tokens[i] = chip->staged[first + i * TEAM];
@@ -164,22 +165,23 @@ DEVICE_CALL bool list_range(Range range, bool is_cut) {
 }
 
 // 0, which no cut keeps, past the list's end.
-DEVICE Rank listed_token(int place) {
+DEVICE Priority listed_token(int place) {
     return place < on_chip()->listed ? on_chip()->list[place] : 0;
 }
 
 // A thread's next few tokens of a long list, from the place `first`.
-DEVICE WeighedTokens weigh_listed(const Measure *measure, Rank cut, int first) {
+DEVICE WeighedTokens weigh_listed(const Measure *measure, Priority cut, int first) {
     WeighedTokens tokens;
     UNROLL
-    for (int i = 0; i < LaneWeights::SIZE; i++) tokens.ranks[i] = listed_token(first + i * THREADS);
+    for (int i = 0; i < LaneWeights::SIZE; i++)
+        tokens.priorities[i] = listed_token(first + i * THREADS);
     weigh_tokens(&tokens, measure, cut);
     return tokens;
 }
 
 // Lists what a cut keeps, unless that is done or not worth trying.
 template <int DTYPE>
-DEVICE void try_to_list(Rank cut, float max) {
+DEVICE void try_to_list(Priority cut, float max) {
     if (!is_listed(cut) && cut > on_chip()->overflowing)
         list_range<DTYPE>(range_from(cut, max), true);
 }

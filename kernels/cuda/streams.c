@@ -16,10 +16,10 @@ cudaError_t stream_is_capturing(cudaStream_t stream, bool *capturing) {
 }
 
 sampler_status sampler_gpu_is_capturing(sampler_queue queue, bool *capturing) {
-    Visit visit;
-    sampler_status status = begin_visit(queue.device, &visit);
+    DeviceScope scope;
+    sampler_status status = enter_device(queue.device, &scope);
     if (status != SAMPLER_OK) return status;
-    return end_visit(&visit, stream_is_capturing(queue.stream, capturing));
+    return leave_device(&scope, stream_is_capturing(queue.stream, capturing));
 }
 
 static cudaError_t record_new_event(cudaStream_t stream, cudaEvent_t *event) {
@@ -55,41 +55,41 @@ static cudaStream_t canonical(void *stream) { return stream ? stream : cudaStrea
 
 sampler_status sampler_gpu_order(sampler_queue later, void *earlier) {
     if (canonical(later.stream) == canonical(earlier)) return SAMPLER_OK;
-    Visit visit;
-    sampler_status status = begin_visit(later.device, &visit);
+    DeviceScope scope;
+    sampler_status status = enter_device(later.device, &scope);
     if (status != SAMPLER_OK) return status;
-    return end_visit(&visit, order_streams(later.stream, earlier));
+    return leave_device(&scope, order_streams(later.stream, earlier));
 }
 
 sampler_status sampler_gpu_wait(sampler_queue queue) {
-    Visit visit;
-    sampler_status status = begin_visit(queue.device, &visit);
+    DeviceScope scope;
+    sampler_status status = enter_device(queue.device, &scope);
     if (status != SAMPLER_OK) return status;
-    return end_visit(&visit, cudaStreamSynchronize(queue.stream));
+    return leave_device(&scope, cudaStreamSynchronize(queue.stream));
 }
 
 sampler_status sampler_gpu_mark(sampler_queue queue, sampler_mark **mark) {
-    Visit visit;
-    sampler_status status = begin_visit(queue.device, &visit);
+    DeviceScope scope;
+    sampler_status status = enter_device(queue.device, &scope);
     if (status != SAMPLER_OK) return status;
     *mark = malloc(sizeof **mark);
-    if (!*mark) return end_visit(&visit, cudaErrorMemoryAllocation);
+    if (!*mark) return leave_device(&scope, cudaErrorMemoryAllocation);
     (*mark)->device = queue.device;
     cudaError_t error = record_new_event(queue.stream, &(*mark)->event);
     if (error) {
         free(*mark);
         *mark = NULL;
     }
-    return end_visit(&visit, error);
+    return leave_device(&scope, error);
 }
 
 bool sampler_gpu_retire_mark(sampler_mark *mark) {
     bool passed = true;
-    Visit visit;
-    if (begin_visit(mark->device, &visit) == SAMPLER_OK) {
+    DeviceScope scope;
+    if (enter_device(mark->device, &scope) == SAMPLER_OK) {
         passed = cudaEventQuery(mark->event) != cudaErrorNotReady;
         if (passed) cudaEventDestroy(mark->event);
-        end_visit(&visit, cudaSuccess);
+        leave_device(&scope, cudaSuccess);
     }
     if (passed) free(mark);
     return passed;

@@ -21,7 +21,7 @@ DEVICE Vector<DTYPE> weigh_vector(uint4 raw, int vector) {
     const Vector<DTYPE> logits = logits_of<DTYPE>(raw, vector);
     const int id = vector_id<DTYPE>(&on_chip()->slice, vector);
     const Measure *measure = &on_chip()->query.measure;
-    const Rank cut = on_chip()->query.cut;
+    const Priority cut = on_chip()->query.cut;
     Vector<DTYPE> weights = weights_of(measure, logits);
     // A token at -inf has no weight anyway.
     if (cut != KEEP_ALL || measure->kind == MEASURE_COUNT) {
@@ -55,7 +55,7 @@ DEVICE uint64_t weigh_plain_chunk(const Measure *measure, const char *address) {
 
 template <int DTYPE>
 DEVICE uint64_t weigh_chunk(int first) {
-    const float lowest = rank_value(on_chip()->query.cut);
+    const float lowest = priority_value(on_chip()->query.cut);
     uint64_t total = 0;
     NO_UNROLL
     for (int vector = first; vector < first + CHUNK; vector += WARP_LANES)
@@ -90,7 +90,7 @@ DEVICE_CALL uint64_t weigh_row(bool by_segment) {
     return cluster_total(total);
 }
 
-DEVICE_CALL uint64_t weigh_long_list(Measure measure, Rank cut) {
+DEVICE_CALL uint64_t weigh_long_list(Measure measure, Priority cut) {
     uint64_t total = 0;
     NO_UNROLL
     for (int first = thread_index(); first < on_chip()->listed;
@@ -104,12 +104,13 @@ DEVICE bool suits_list(const Measure *measure, bool for_draw) {
     return measure->kind != MEASURE_RESIDUAL && !(for_draw && strip(OUT_TOKENS)->length != 1);
 }
 
-INLINE uint64_t row_total(Row *row, Measure measure, Rank cut, bool is_kept_set) {
+INLINE uint64_t row_total(Row *row, Measure measure, Priority cut, bool is_kept_set) {
     const bool for_draw = is_kept_set && strip(OUT_TOKENS)->given;
     row->peers_may_read = false;
     if (suits_list(&measure, for_draw)) {
         if (cut > KEEP_ALL && !is_sorted(cut)) FOR_DTYPE(row, try_to_list, cut, row->max);
-        if (is_sorted(cut)) return warp_total(vector_total(weigh_finalists(measure, cut, BY_RANK)));
+        if (is_sorted(cut))
+            return warp_total(vector_total(weigh_finalists(measure, cut, BY_PRIORITY)));
         if (is_listed(cut)) return weigh_long_list(measure, cut);
     }
     pose_query(measure, cut, Range{}, 0, BY_ID);

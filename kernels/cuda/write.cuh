@@ -24,7 +24,7 @@ DEVICE Vector<DTYPE> outputs_of(const Output *output, Vector<DTYPE> logits) {
 
 // For any vector, of any row and result. `raw` is only used where the vector is whole and hot.
 template <int DTYPE>
-DEVICE_CALL void write_vector(Output output, Rank cut, uint4 raw, int vector) {
+DEVICE_CALL void write_vector(Output output, Priority cut, uint4 raw, int vector) {
     const Slice *slice = &on_chip()->slice;
     const Threshold threshold = threshold_of(cut);
     const int id = vector_id<DTYPE>(slice, vector);
@@ -43,7 +43,7 @@ DEVICE_CALL void write_vector(Output output, Rank cut, uint4 raw, int vector) {
 // Each thread writes only the vectors that it reads, so the result may be the input. Softmax spends
 // its time in the plain loop.
 template <int DTYPE>
-DEVICE void write_slice(const Output *output, Rank cut) {
+DEVICE void write_slice(const Output *output, Priority cut) {
     constexpr int AT_ONCE = 4;
     const Slice slice = on_chip()->slice;
     const Strip dense = *strip(OUT_DENSE);
@@ -72,7 +72,7 @@ DEVICE void write_slice(const Output *output, Rank cut) {
         UNROLL
         for (int i = 0; i < AT_ONCE; i++)
             if (is_whole(&slice, first + i * THREADS) &&
-                is_hot(first + i * THREADS, rank_value(cut)))
+                is_hot(first + i * THREADS, priority_value(cut)))
                 raw[i] = load_16_bytes(whole_address(&slice, first + i * THREADS));
         UNROLL
         for (int i = 0; i < AT_ONCE; i++)
@@ -83,7 +83,7 @@ DEVICE void write_slice(const Output *output, Rank cut) {
 
 // Fills the slice, and then writes its listed tokens one by one.
 template <int DTYPE>
-DEVICE void scatter_list(const Output *output, Rank cut) {
+DEVICE void scatter_list(const Output *output, Priority cut) {
     const OnChip *chip = on_chip();
     const Slice slice = chip->slice;
     const Strip dense = *strip(OUT_DENSE);
@@ -100,17 +100,18 @@ DEVICE void scatter_list(const Output *output, Rank cut) {
     block_sync(); // the fill is written before any token is written over it
     NO_UNROLL
     for (int i = thread_index(); i < chip->listed; i += THREADS) {
-        const Rank token = chip->list[i];
+        const Priority token = chip->list[i];
         if (token >= cut &&
-            is_below(rank_id(token) - slice.first_id, slice.vectors * Vector<DTYPE>::SIZE))
-            strip_set_float(&dense, rank_id(token), output_value(output, rank_value(token)));
+            is_below(priority_id(token) - slice.first_id, slice.vectors * Vector<DTYPE>::SIZE))
+            strip_set_float(&dense, priority_id(token),
+                            output_value(output, priority_value(token)));
     }
 }
 
-INLINE void row_write(Row *row, const Output *output, Rank cut) {
+INLINE void row_write(Row *row, const Output *output, Priority cut) {
     // The list does not tell 0.0 from -0.0.
     const bool may_copy_zero =
-        output->kind == OUTPUT_LOGITS && rank_value(cut) <= 0.0F && row->max >= 0.0F;
+        output->kind == OUTPUT_LOGITS && priority_value(cut) <= 0.0F && row->max >= 0.0F;
     if (output->kind == OUTPUT_FILL)
         fill_dense(*strip(OUT_DENSE), output->fill, row_worker(row), row_workers(row));
     else if (is_listed(cut) && !may_copy_zero)
@@ -123,20 +124,21 @@ INLINE void row_write(Row *row, const Output *output, Rank cut) {
 DEVICE void write_top_range(const Output *output, Range range, int first_place, int count) {
     const OnChip *chip = on_chip();
     const int listed = chip->listed;
-    for (int i = thread_index(); i < listed && chip->rank == 0; i += THREADS) {
-        const Rank rank = chip->list[i];
-        if (!in_range(range, rank)) continue;
+    for (int i = thread_index(); i < listed && chip->block_in_cluster == 0; i += THREADS) {
+        const Priority priority = chip->list[i];
+        if (!in_range(range, priority)) continue;
         int place = first_place;
         for (int other = 0; other < listed; other++)
-            place += in_range(Range{rank + 1, range.highest}, chip->list[other]);
-        if (place < count) write_top_token(&chip->task, output, place, rank);
+            place += in_range(Range{priority + 1, range.highest}, chip->list[other]);
+        if (place < count) write_top_token(&chip->task, output, place, priority);
     }
 }
 
 // A token for each thread at a time, as the work of placing grows with the square of their number.
 INLINE void row_write_top(Row *row, const Output *output, int count) {
     // A place stays empty where the row changes meanwhile.
-    for (int place = thread_index(); place < count && on_chip()->rank == 0; place += THREADS)
+    for (int place = thread_index(); place < count && on_chip()->block_in_cluster == 0;
+         place += THREADS)
         write_top_padding(&on_chip()->task, place, -INFINITY);
     block_sync(); // the padding is written before any token is written over it
     Range range = range_from(0, row->max);

@@ -48,7 +48,7 @@ def _key(
 
 
 def _per_row(setting: Any, rows: tuple[int, ...]) -> Any:
-    """FlashInfer takes a flat tensor of settings for logits of any rank."""
+    """FlashInfer takes a flat tensor of settings for logits of any shape."""
     if isinstance(setting, Tensor) and setting.ndim == 1 and len(rows) > 1:
         return setting.reshape(rows if len(setting) > 1 else ())
     return setting

@@ -92,7 +92,7 @@ class Batch:
         for name, table in self.tables.items():
             values[name] = table[at] if PARAMETERS[name].kind == Kind.VECTOR else table.item(at)
         if np.ndim(self.given["seed"]) == 0:
-            values["lane"] = int(np.ravel_multi_index(at, self.shape))
+            values["subsequence"] = int(np.ravel_multi_index(at, self.shape))
         return Settings(**values)
 
     def __iter__(self) -> Iterator[tuple[tuple[int, ...], Row]]:

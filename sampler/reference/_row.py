@@ -45,7 +45,7 @@ class Settings:
     allowed_ids: Ids | None = None
 
     seed: int = 0
-    lane: int = 0
+    subsequence: int = 0
     offset: int = 0
     uniform: float | None = None
     invalid_token: int | None = None
@@ -75,7 +75,9 @@ def random_numbers(settings: Settings, draws: ArrayLike) -> Reals:
         return np.full(np.shape(draws), settings.uniform)
     seed_high, seed_low = divmod(settings.seed % 2**64, 2**32)
     offset_high, offset_low = divmod(settings.offset % 2**64, 2**32)
-    words = philox([offset_low, offset_high, settings.lane % 2**32, draws], [seed_low, seed_high])
+    words = philox(
+        [offset_low, offset_high, settings.subsequence % 2**32, draws], [seed_low, seed_high]
+    )
     bits = (words[0] | words[1] << 32) >> 11
     return bits.astype(np.float64).reshape(np.shape(draws)) / 2**53
 

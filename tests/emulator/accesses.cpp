@@ -139,14 +139,14 @@ void check_peer(const Access &access, Block &owner) {
 
 void check_shared(const Access &access) {
     const Grid &grid = *running.grid;
-    size_t rank = (access.address - (uintptr_t)running.shared_memory) / SHARED_STRIDE;
+    size_t peer = (access.address - (uintptr_t)running.shared_memory) / SHARED_STRIDE;
     size_t offset = (access.address - (uintptr_t)running.shared_memory) % SHARED_STRIDE;
-    if (rank >= (size_t)grid.cluster_blocks || offset + access.bytes > grid.shared_bytes)
+    if (peer >= (size_t)grid.cluster_blocks || offset + access.bytes > grid.shared_bytes)
         bad_access(access, text("out of bounds, at byte %zu of the %zu in shared memory", offset,
                                 grid.shared_bytes));
-    if (&running.blocks[rank] != running.thread->block) check_peer(access, running.blocks[rank]);
+    if (&running.blocks[peer] != running.thread->block) check_peer(access, running.blocks[peer]);
     if (!settings.find_races) return;
-    History *histories = &shared_histories[rank * grid.shared_bytes + offset];
+    History *histories = &shared_histories[peer * grid.shared_bytes + offset];
     if (adds_nothing(access, histories)) return;
     // One written byte is enough, because a struct is copied with its padding.
     auto is_written = [](const History &history) { return history.last[WRITE].scope != NOBODY; };

@@ -31,7 +31,7 @@ char *block_memory();
 uint32_t meet(Stop stop, Site site, uint32_t value = 0, int lane = 0);
 void cluster_arrive(Site site);
 bool wrote_to_peer(); // since the thread last arrived at a cluster barrier
-void *peer_address(const void *own, int rank);
+void *peer_address(const void *own, int peer);
 
 void check_atomic(const void *address, size_t bytes);
 void check_prefetch(const void *address);

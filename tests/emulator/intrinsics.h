@@ -54,8 +54,8 @@ DEVICE void cluster_publish(emulator::Site site = emulator::caller()) {
     cluster_sync(site);
 }
 template <typename T>
-DEVICE T *cluster_peer(T *own, int rank) {
-    return (T *)emulator::peer_address(own, rank);
+DEVICE T *cluster_peer(T *own, int peer) {
+    return (T *)emulator::peer_address(own, peer);
 }
 
 DEVICE uint32_t warp_shuffle(uint32_t value, int lane, emulator::Site site = emulator::caller()) {

@@ -18,7 +18,7 @@ using Kernel = void (*)(const Parameter &);
 
 uint32_t *shared_words() { return (uint32_t *)block_memory(); }
 uint32_t own_number() { return block_index() * PROBE_THREADS + thread_index(); }
-int other_rank() { return (int)(block_index() % 2) ^ 1; }
+int other_peer() { return (int)(block_index() % 2) ^ 1; }
 
 template <bool before_read, bool before_reuse>
 void reverse(const Parameter &in) {
@@ -35,10 +35,10 @@ template <bool after_start, bool before_read, bool before_exit>
 void swap_blocks(const Parameter &in) {
     shared_words()[thread_index()] = 0;
     if (after_start) cluster_sync();
-    *cluster_peer(&shared_words()[thread_index()], other_rank()) = in.words[own_number()];
+    *cluster_peer(&shared_words()[thread_index()], other_peer()) = in.words[own_number()];
     if (before_read) cluster_sync();
     in.words[own_number()] = shared_words()[thread_index()];
-    if (!before_exit) in.words[own_number()] += *cluster_peer(shared_words(), other_rank());
+    if (!before_exit) in.words[own_number()] += *cluster_peer(shared_words(), other_peer());
     if (before_exit) cluster_sync();
 }
 
@@ -71,7 +71,7 @@ const std::map<std::string, Kernel> PROBES = {
     {"write to a peer published",
      [](const Parameter &) {
          cluster_sync();
-         *cluster_peer(&shared_words()[thread_index()], other_rank()) = 0;
+         *cluster_peer(&shared_words()[thread_index()], other_peer()) = 0;
          cluster_publish();
      }},
     {"shuffle as a barrier",

@@ -73,19 +73,19 @@ void resume(Thread &thread) {
 
 std::minstd_rand shuffler(settings.order + 1);
 
-template <typename Visit>
-void in_order(int count, Visit visit) {
+template <typename Action>
+void in_order(int count, Action action) {
     if (settings.order < 0) {
-        for (int i = 0; i < count; i++) visit(settings.order == ORDER_FORWARD ? i : count - 1 - i);
+        for (int i = 0; i < count; i++) action(settings.order == ORDER_FORWARD ? i : count - 1 - i);
         return;
     }
     int order[WARP];
     std::iota(order, order + count, 0);
     std::shuffle(order, order + count, shuffler);
-    std::for_each(order, order + count, visit);
+    std::for_each(order, order + count, action);
 }
 
-Thread *threads_of(int rank) { return threads + (ptrdiff_t)rank * MOST_THREADS; }
+Thread *threads_of(int peer) { return threads + (ptrdiff_t)peer * MOST_THREADS; }
 
 std::string describe_stop(const Thread &thread) {
     const char *names[] = {"exit",    "block barrier", "cluster barrier", "warp barrier",
@@ -133,9 +133,9 @@ void run_warp(Thread *lanes) {
 }
 
 // Returns once the block has exited or waits for other blocks.
-void run_block(int rank) {
-    Block &block = running.blocks[rank];
-    Thread *own = threads_of(rank);
+void run_block(int peer) {
+    Block &block = running.blocks[peer];
+    Thread *own = threads_of(peer);
     for (;;) {
         in_order(running.grid->threads / WARP,
                  [&](int warp) { run_warp(own + (ptrdiff_t)warp * WARP); });
@@ -152,17 +152,17 @@ void run_block(int rank) {
                          block.index)};
 }
 
-void start_block(int rank, uint32_t index) {
+void start_block(int peer, uint32_t index) {
     const Grid &grid = *running.grid;
-    Block &block = running.blocks[rank];
-    block = {index, running.shared_memory + rank * SHARED_STRIDE, 0, 0, false};
+    Block &block = running.blocks[peer];
+    block = {index, running.shared_memory + peer * SHARED_STRIDE, 0, 0, false};
     if (__asan_poison_memory_region) {
         __asan_poison_memory_region(block.memory, SHARED_STRIDE);
         __asan_unpoison_memory_region(block.memory, grid.shared_bytes);
     }
     memset(block.memory, 0xFB ^ (int)settings.order, grid.shared_bytes);
     for (int i = 0; i < grid.threads; i++) {
-        Thread &thread = threads_of(rank)[i];
+        Thread &thread = threads_of(peer)[i];
         if (!thread.stack) create_fiber(thread);
         memcpy(thread.resume_point, thread.start_point, sizeof thread.resume_point);
         thread.block = &block;
@@ -176,12 +176,12 @@ void start_block(int rank, uint32_t index) {
 bool pass_cluster_barrier() {
     const Grid &grid = *running.grid;
     const Thread *waiting = nullptr;
-    for (int rank = 0; rank < grid.cluster_blocks; rank++)
-        if (!running.blocks[rank].exited) waiting = threads_of(rank);
+    for (int peer = 0; peer < grid.cluster_blocks; peer++)
+        if (!running.blocks[peer].exited) waiting = threads_of(peer);
     if (!waiting) return false;
     uint32_t needed = waiting->cluster_waits + 1;
-    for (int rank = 0; rank < grid.cluster_blocks; rank++) {
-        for (Thread *thread = threads_of(rank); thread < threads_of(rank) + grid.threads;
+    for (int peer = 0; peer < grid.cluster_blocks; peer++) {
+        for (Thread *thread = threads_of(peer); thread < threads_of(peer) + grid.threads;
              thread++) {
             if (thread->cluster_arrivals < needed) diverged(*waiting, *thread);
             thread->cluster_waits = needed;
@@ -191,12 +191,12 @@ bool pass_cluster_barrier() {
 }
 
 void run_cluster(uint32_t first_block) {
-    for (int rank = 0; rank < running.grid->cluster_blocks; rank++)
-        start_block(rank, first_block + rank);
+    for (int peer = 0; peer < running.grid->cluster_blocks; peer++)
+        start_block(peer, first_block + peer);
     forget_shared_accesses();
     do {
-        in_order(running.grid->cluster_blocks, [](int rank) {
-            if (!running.blocks[rank].exited) run_block(rank);
+        in_order(running.grid->cluster_blocks, [](int peer) {
+            if (!running.blocks[peer].exited) run_block(peer);
         });
     } while (pass_cluster_barrier());
 }
@@ -277,12 +277,12 @@ void cluster_arrive(Site site) {
 
 bool wrote_to_peer() { return running.thread->wrote_to_peer; }
 
-void *peer_address(const void *own, int rank) {
+void *peer_address(const void *own, int peer) {
     size_t offset = (uintptr_t)own - (uintptr_t)block_memory();
-    if (offset > running.grid->shared_bytes || rank < 0 || rank >= running.grid->cluster_blocks)
-        fail("cluster_peer out of bounds: offset %zu in block %d, at %s", offset, rank,
+    if (offset > running.grid->shared_bytes || peer < 0 || peer >= running.grid->cluster_blocks)
+        fail("cluster_peer out of bounds: offset %zu in block %d, at %s", offset, peer,
              source_of(__builtin_return_address(0)).c_str());
-    return running.blocks[rank].memory + offset;
+    return running.blocks[peer].memory + offset;
 }
 
 } // namespace emulator
