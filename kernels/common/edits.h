@@ -1,8 +1,8 @@
 // The arithmetic of bias, penalties and masks. Each back end finds the touched tokens its own way.
-// Include a header of lane operations first.
 #ifndef SAMPLER_COMMON_EDITS_H
 #define SAMPLER_COMMON_EDITS_H
 
+#include "lanes.h"
 #include "task.h"
 
 INLINE bool has_dense_bias(const Task *task) {

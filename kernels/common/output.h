@@ -1,7 +1,8 @@
-// What a dense result holds for each token. Include a header of lane operations first.
+// What a dense result holds for each token.
 #ifndef SAMPLER_COMMON_OUTPUT_H
 #define SAMPLER_COMMON_OUTPUT_H
 
+#include "lanes.h"
 #include "logarithm.h"
 #include "weight.h"
 

@@ -1,4 +1,4 @@
-// What a back end provides for one row, once it has defined `Row`. Every primitive sees the row
+// What a back end provides for one row. Every primitive sees the row
 // after its edits. On the GPU all threads of a cluster make each call, and all get its result.
 //
 // The caller may change the row between two reads of it. Results are then unspecified, but every
@@ -11,6 +11,9 @@
 #include "priority.h"
 #include "rounding.h"
 #include "task.h"
+
+// A row and its working memory, which each back end defines in its own way.
+typedef struct Row Row;
 
 // The NaN that stands for a setting or id out of range. Its key is the largest of all.
 #define OUT_OF_RANGE_BITS 0x7FFFFFFFU

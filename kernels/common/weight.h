@@ -1,10 +1,11 @@
-// A token's weight, and exact sums of weights. Include a header of lane operations first.
+// A token's weight, and exact sums of weights.
 //
 // Weights come from IEEE addition, multiplication and FMA alone, and are summed as integers, so
 // neither the machine nor the order of a sum changes any bit.
 #ifndef SAMPLER_COMMON_WEIGHT_H
 #define SAMPLER_COMMON_WEIGHT_H
 
+#include "lanes.h"
 #include "portable.h"
 
 #define LOG2_E 0x1.715476p0F

@@ -2,6 +2,7 @@
 #ifndef SAMPLER_CPU_ROW_H
 #define SAMPLER_CPU_ROW_H
 
+#include "../common/primitives.h"
 #include "../common/priority.h"
 #include "../common/task.h"
 #include "backend.h"
@@ -49,7 +50,7 @@ typedef struct {
     int count;
 } Drafts;
 
-typedef struct {
+struct Row {
     const Task *task;
     Strip logits;
     int length;
@@ -76,9 +77,7 @@ typedef struct {
     float *work[2];       // adjacent, so also one array of 64-bit words
     uint32_t *guide;
     float *buffer; // of BUFFER_CHUNKS, which is too much for a small stack
-} Row;
-
-#include "../common/primitives.h"
+};
 
 INLINE void *carve(char *memory, size_t *used, size_t count, size_t size) {
     void *part = memory ? memory + *used : NULL;

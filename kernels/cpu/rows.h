@@ -1,4 +1,4 @@
-// The CPU back end for one instruction set. Define the lane operations and RUN_ROWS first.
+// Runs a job's rows on one thread. Compiled once for each instruction set.
 #ifndef SAMPLER_CPU_ROWS_H
 #define SAMPLER_CPU_ROWS_H
 
@@ -43,7 +43,7 @@ static void run_request(Row *row, const Job *job, Task *task, int64_t request) {
     }
 }
 
-bool RUN_ROWS(const Job *job, int64_t begin, int64_t end) {
+INLINE bool run_rows(const Job *job, int64_t begin, int64_t end) {
     Task task;
     start_task(&task, job);
     Row row;

@@ -4,6 +4,10 @@
 
 #include "short_batch.h"
 
+#include "../common/priority.h"
+
+#include <float.h>
+
 // Neither search branches on a logit, as the winner's place is unpredictable.
 INLINE int first_among_few(int dtype, const char *logits, int length, float *max) {
     Priority first = 0;

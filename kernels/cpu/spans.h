@@ -4,6 +4,7 @@
 #define SAMPLER_CPU_SPANS_H
 
 #include "../common/elements.h"
+#include "../common/lanes.h"
 #include "../common/weight.h"
 
 #define ALL_FLAGS ((uint32_t)((1 << LANES) - 1))

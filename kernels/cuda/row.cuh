@@ -9,6 +9,7 @@
 
 #include "vectors.cuh"
 
+#include "../common/primitives.h"
 #include "../common/priority.h"
 #include "../common/task.h"
 #include "../common/weight.h"
@@ -154,7 +155,7 @@ static_assert((int)OPERAND_COUNT <= THREADS, "a thread fills in each operand");
 
 DEVICE OnChip *on_chip() { return (OnChip *)block_memory(); }
 
-typedef struct {
+struct Row {
     int dtype;         // a constant once the kernel is inlined
     float rough_scale; // of the weights that row_max sums roughly, or 0
     float max;
@@ -162,15 +163,13 @@ typedef struct {
     // Peers read a block's settings and maxima, so it must not exit before another cluster barrier.
     // The first primitive after row_max always passes one.
     bool peers_may_read;
-} Row;
+};
 
 // Calls the version of a function for the row's dtype.
 #define FOR_DTYPE(row, function, ...)                                                              \
     ((row)->dtype == SAMPLER_FLOAT32   ? function<SAMPLER_FLOAT32>(__VA_ARGS__)                    \
      : (row)->dtype == SAMPLER_FLOAT16 ? function<SAMPLER_FLOAT16>(__VA_ARGS__)                    \
                                        : function<SAMPLER_BFLOAT16>(__VA_ARGS__))
-
-#include "../common/primitives.h"
 
 // Both outrank every number, so a maximum brings them to every block.
 #define KEY_OF_BAD_ID (OUT_OF_RANGE_BITS | 0x80000000U)

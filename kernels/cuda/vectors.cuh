@@ -5,7 +5,7 @@
 #include "intrinsics.cuh"
 #include "launch_shape.h"
 
-#include "../common/one_lane.h"
+#include "../common/lanes.h"
 
 template <int DTYPE>
 struct Vector {

@@ -1,9 +1,9 @@
-// The lane operations that weight.h is written in, on one float at a time. GPU threads and the
-// scalar CPU path use these; each instruction set has its own.
-#ifndef SAMPLER_COMMON_ONE_LANE_H
-#define SAMPLER_COMMON_ONE_LANE_H
+// The lane operations that kernels/common is written in, on one float at a time. GPU threads and
+// the scalar CPU path use these.
+#ifndef SAMPLER_COMMON_LANES_ONE_LANE_H
+#define SAMPLER_COMMON_LANES_ONE_LANE_H
 
-#include "portable.h"
+#include "../portable.h"
 
 typedef float Floats;
 typedef uint32_t Words;

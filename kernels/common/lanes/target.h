@@ -1,6 +1,7 @@
-// Compiles the rest of a file for an instruction set, so that the build needs no flags per file.
-#ifndef SAMPLER_CPU_TARGET_H
-#define SAMPLER_CPU_TARGET_H
+// BEGIN_TARGET compiles all that follows for an instruction set, so that the build needs no flags
+// per file. Clang wants the source file to close it with END_TARGET.
+#ifndef SAMPLER_COMMON_LANES_TARGET_H
+#define SAMPLER_COMMON_LANES_TARGET_H
 
 // System headers come first: their declarations must not take the target.
 #include <float.h>
@@ -10,8 +11,6 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "backend.h"
 
 #define PRAGMA(text) _Pragma(#text)
 #ifdef __clang__
