@@ -26,6 +26,7 @@ CUDA_SOURCES = ["kernels/cuda/*.cu"]
 
 SANITIZERS = os.environ.get("SAMPLER_SANITIZE")
 SANITIZE_FLAGS = [f"-fsanitize={SANITIZERS}", "-fno-sanitize-recover=all"] if SANITIZERS else []
+SANITIZE_FLAGS += ["-DSAMPLER_ASSERTS"] if SANITIZERS else []
 # Every back end gives the same bits only if no compiler fuses a multiply with an add.
 C_FLAGS = ["-O3", "-g1", "-std=gnu11", "-ffp-contract=off", "-fno-math-errno", "-fno-wrapv"]
 # Our code is already in vectors, and packing its scalar stores into more only slows it.

@@ -13,7 +13,7 @@ from pathlib import Path
 from emulator.runtime import REMOVED_BARRIER
 
 TESTS = Path(__file__).resolve().parent
-BARRIER = re.compile(r"\b(block_sync|warp_sync|cluster_(sync|publish|arrive|wait))\(\);")
+BARRIER = re.compile(r"\b(block_sync|warp_sync|CLUSTER_SYNC|CLUSTER_PUBLISH)\(\);")
 DEFAULT_TESTS = [str(TESTS / "test_launch_shapes.py"), "-k", "not real_vocabulary"]
 
 

@@ -148,6 +148,7 @@ INLINE Cause judge_row(Row *row, const Job *job, const Task *task, float max) {
 
 // Unless the row's settings are `in_range`, its logits are never read.
 INLINE void run_row(Row *row, const Job *job, const Task *task, bool in_range) {
+    start_protocol(row_protocol(row), task);
     const float max = in_range ? row_max(row) : float_of(OUT_OF_RANGE_BITS);
     const Cause cause = judge_row(row, job, task, max);
     const Priority cut = cause == CAUSE_NONE ? kept_cut(row, job, task->settings, max) : KEEP_ALL;

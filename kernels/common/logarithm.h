@@ -12,8 +12,9 @@ typedef struct {
     float rest;
 } Logarithm;
 
-// ln(count * 2^exponent), for a count from 2 to 1.5 * 2^63.
+// ln(count * 2^exponent)
 INLINE Logarithm logarithm_of(uint64_t count, int exponent) {
+    ASSERT(count >= 2 && count < (uint64_t)3 << 62);
     const int top = highest_bit(count);
     const int nearest = top + (int)((count >> (top - 1)) & 1);
     // Subtracting as integers keeps every digit of a count just above a power of two.
@@ -28,8 +29,9 @@ INLINE Logarithm logarithm_of(uint64_t count, int exponent) {
     return result;
 }
 
-// For a value in (0, 1], subnormal or not.
+// The value may be subnormal.
 INLINE double precise_log(float value) {
+    ASSERT(value > 0.0F && value <= 1.0F);
     const uint32_t bits = bits_of(value * 0x1p64F);
     const Logarithm parts = logarithm_of((bits & 0x7FFFFFU) | 0x800000U, (int)(bits >> 23) - 214);
     return parts.twos * LN_2 + parts.rest;

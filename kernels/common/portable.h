@@ -2,6 +2,8 @@
 #ifndef SAMPLER_COMMON_PORTABLE_H
 #define SAMPLER_COMMON_PORTABLE_H
 
+#include "assertions.h"
+
 #include <math.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -66,8 +68,9 @@ INLINE uint64_t fraction_of(uint64_t total, uint64_t fraction) {
 #endif
 }
 
-// floor(log2(value)), for a value above 0.
+// floor(log2(value))
 INLINE int highest_bit(uint64_t value) {
+    ASSERT(value > 0);
 #ifdef __CUDACC__
     return 63 - __clzll((long long)value);
 #else
@@ -86,7 +89,9 @@ INLINE int64_t read_once(int64_t loaded) {
     return loaded;
 }
 
-// For an exponent from -126 to 127.
-INLINE float power_of_two(int exponent) { return float_of((uint32_t)(exponent + 127) << 23); }
+INLINE float power_of_two(int exponent) {
+    ASSERT(exponent >= -126 && exponent <= 127);
+    return float_of((uint32_t)(exponent + 127) << 23);
+}
 
 #endif

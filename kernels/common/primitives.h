@@ -1,70 +1,40 @@
-// What a back end provides for one row. Every primitive sees the row
-// after its edits. On the GPU all threads of a cluster make each call, and all get its result.
+// The primitives from which every function is composed. Each row_ function here asserts its
+// preconditions, and leaves the work to the back end's function of the same name. Every primitive
+// sees the row after its edits. On the GPU all threads of a cluster make each call, and all get its
+// result.
 //
 // The caller may change the row between two reads of it. Results are then unspecified, but every
 // loop still ends, and every id that is written is in range.
 #ifndef SAMPLER_COMMON_PRIMITIVES_H
 #define SAMPLER_COMMON_PRIMITIVES_H
 
+#include "observer.h"
 #include "output.h"
 #include "philox.h"
 #include "priority.h"
+#include "protocol.h"
 #include "rounding.h"
 #include "task.h"
 
-// A row and its working memory, which each back end defines in its own way.
-typedef struct Row Row;
-
 // The NaN that stands for a setting or id out of range. Its key is the largest of all.
 #define OUT_OF_RANGE_BITS 0x7FFFFFFFU
-
-// Reduce. The largest logit; NaN or +inf if the row holds either, or a negative weight; the NaN
-// above if an edit names an id out of range. Comes before all the others.
-INLINE float row_max(Row *row);
-
-// Reduce. Over the row as the caller gave it, with no edits.
-INLINE RoundingErrors row_rounding(Row *row, const RoundingTest *test);
-
-// Reduce. The measure of the tokens that the cut keeps. `is_kept_set` says that row_draw and
-// row_write may follow for this measure and cut.
-INLINE uint64_t row_total(Row *row, Measure measure, Priority cut, bool is_kept_set);
 
 typedef struct {
     uint64_t low;
     uint64_t high;
 } Bounds;
 
-// Reduce. Bounds on the measure of the whole row, for a search of a `share` of it, in 2^64ths, that
-// will not go beyond `within`. Both are 0 where they would not spare that search the exact total.
-INLINE Bounds row_estimate(Row *row, Measure measure, uint64_t share, Priority within);
-
-// Reduce. Whether every draft probability is finite and at least 0.
-INLINE bool row_draft_is_sound(Row *row);
-
-// Select. The shortest cut whose measure reaches `target` (at least 1), or `within` if that is
-// shorter. `whole` is the measure of the whole row where that is known, else 0; it only guides.
-INLINE Priority row_select(Row *row, Measure measure, uint64_t target, Priority within,
-                           uint64_t whole);
-
-// Draw. Fills `tokens`. Comes right after the row_total that gave `total` for this measure and cut.
-INLINE void row_draw(Row *row, Measure measure, Priority cut, uint64_t total,
-                     const Randomness *random);
-
-// Draw. Tries to fill `tokens` with no row_total, for a caller that needs nothing else.
-INLINE bool row_draw_early(Row *row, Measure measure, Priority cut, const Randomness *random);
-
-// Write. Fills the dense result. Comes last, as that may be the input.
-INLINE void row_write(Row *row, const Output *output, Priority cut);
-
-// Write. Lists the first `count` tokens of the ranking, which the row is known to have.
-INLINE void row_write_top(Row *row, const Output *output, int count);
-
 typedef struct {
     float logit;
     float draft_prob; // where the task weighs a draft
 } TokenValues;
 
-INLINE TokenValues row_token(Row *row, int id);
+// ---- What a back end defines -------------------------------------------------------------------
+
+// A row and its working memory.
+typedef struct Row Row;
+
+INLINE Protocol *row_protocol(Row *row);
 
 // The threads that share the writing of small results, and this one's place among them.
 INLINE int row_workers(const Row *row);
@@ -72,6 +42,137 @@ INLINE int row_worker(const Row *row);
 
 // Lowers the job's record of its first bad row.
 INLINE void record_bad_row(uint64_t *first_bad_row, uint64_t record);
+
+INLINE float backend_max(Row *row);
+INLINE RoundingErrors backend_rounding(Row *row, const RoundingTest *test);
+INLINE uint64_t backend_total(Row *row, Measure measure, Priority cut, bool is_kept_set);
+INLINE Bounds backend_estimate(Row *row, Measure measure, uint64_t share, Priority within);
+INLINE bool backend_draft_is_sound(Row *row);
+INLINE TokenValues backend_token(Row *row, int id);
+INLINE Priority backend_select(Row *row, Measure measure, uint64_t target, Priority within,
+                               uint64_t whole);
+INLINE void backend_draw(Row *row, Measure measure, Priority cut, uint64_t total,
+                         const Randomness *random);
+INLINE bool backend_draw_early(Row *row, Measure measure, Priority cut, const Randomness *random);
+INLINE void backend_write(Row *row, const Output *output, Priority cut);
+INLINE void backend_write_top(Row *row, const Output *output, int count);
+
+// ---- Reduce ------------------------------------------------------------------------------------
+
+// The largest logit; NaN or +inf if the row holds either, or a negative weight; OUT_OF_RANGE_BITS
+// if an edit names an id out of range. Comes first. Unless it is finite, only a fill may follow.
+INLINE float row_max(Row *row) {
+    ASSERT(row_protocol(row)->stage == ROW_UNREAD);
+    const float max = backend_max(row);
+    set_stage(row_protocol(row), fabsf(max) <= FLT_MAX ? ROW_OPEN : ROW_WITHOUT_MAXIMUM);
+    return max;
+}
+
+// What rounding to float32 does to the row as the caller gave it, with no edits.
+INLINE RoundingErrors row_rounding(Row *row, const RoundingTest *test) {
+    use_open_row(row_protocol(row));
+    ASSERT(is_wider_than_float32(task_strip(row_protocol(row)->task, ARG_LOGITS)->dtype));
+    return backend_rounding(row, test);
+}
+
+// The measure of the tokens that the cut keeps. Only a count may reach down to tokens at -inf.
+// `is_kept_set` says that row_draw and row_write may follow for this measure and cut.
+INLINE uint64_t row_total(Row *row, Measure measure, Priority cut, bool is_kept_set) {
+    use_open_row(row_protocol(row));
+    ASSERT(cut >= KEEP_ALL || measure.kind == MEASURE_COUNT);
+    ASSERT(measure.kind != MEASURE_RESIDUAL || weighs_draft(row_protocol(row)->task));
+    const uint64_t total = backend_total(row, measure, cut, is_kept_set);
+    if (is_kept_set) note_kept_total(row_protocol(row), measure, cut, total);
+    if (cut == KEEP_ALL && is_plain_weight(measure)) OBSERVE(row, OBSERVED_WHOLE_TOTAL, total);
+    return total;
+}
+
+// Bounds on the weight of the whole row. They are for a search that aims at `share` of it, in
+// 2^64ths, and will not go beyond `within`. Both are 0 where that search would probably need the
+// exact total anyway.
+INLINE Bounds row_estimate(Row *row, Measure measure, uint64_t share, Priority within) {
+    use_open_row(row_protocol(row));
+    ASSERT(is_plain_weight(measure) && within >= KEEP_ALL);
+    const Bounds bounds = backend_estimate(row, measure, share, within);
+    OBSERVE(row, OBSERVED_LOW_BOUND, bounds.low);
+    OBSERVE(row, OBSERVED_HIGH_BOUND, bounds.high);
+    return bounds;
+}
+
+// Whether every draft probability is finite and at least 0.
+INLINE bool row_draft_is_sound(Row *row) {
+    use_open_row(row_protocol(row));
+    ASSERT(weighs_draft(row_protocol(row)->task));
+    return backend_draft_is_sound(row);
+}
+
+INLINE TokenValues row_token(Row *row, int id) {
+    use_open_row(row_protocol(row));
+    ASSERT(id >= 0 && id < operand_length(row_protocol(row), ARG_LOGITS));
+    return backend_token(row, id);
+}
+
+// ---- Select ------------------------------------------------------------------------------------
+
+// The shortest cut whose measure reaches `target`, or `within` if that is shorter. `whole` is the
+// measure of the whole row, or a bound above it, or 0 for unknown. It only guides the search.
+INLINE Priority row_select(Row *row, Measure measure, uint64_t target, Priority within,
+                           uint64_t whole) {
+    use_open_row(row_protocol(row));
+    ASSERT(target >= 1);
+    ASSERT(whole == 0 || whole >= target);
+    ASSERT(measure.kind != MEASURE_RESIDUAL && within >= KEEP_ALL);
+    return backend_select(row, measure, target, within, whole);
+}
+
+// ---- Draw --------------------------------------------------------------------------------------
+
+// Fills `tokens`. Comes right after the row_total that gave `total` for this measure and cut, as it
+// searches the partial sums that were left behind.
+INLINE void row_draw(Row *row, Measure measure, Priority cut, uint64_t total,
+                     const Randomness *random) {
+    Protocol *protocol = row_protocol(row);
+    ASSERT(protocol->stage == ROW_JUST_TOTALLED);
+    ASSERT(was_totalled(protocol, measure, cut) && total == protocol->kept_total);
+    ASSERT(measure.kind != MEASURE_COUNT && has_operand(protocol, OUT_TOKENS));
+    use_open_row(protocol);
+    backend_draw(row, measure, cut, total, random);
+}
+
+// Tries to fill `tokens` with no row_total, for a row that needs nothing else. Returns whether it
+// did.
+INLINE bool row_draw_early(Row *row, Measure measure, Priority cut, const Randomness *random) {
+    Protocol *protocol = row_protocol(row);
+    use_open_row(protocol);
+    ASSERT(is_plain_weight(measure) && cut >= KEEP_ALL);
+    ASSERT(has_operand(protocol, OUT_TOKENS) && !has_operand(protocol, OUT_DENSE));
+    const bool drew = backend_draw_early(row, measure, cut, random);
+    if (drew) set_stage(protocol, ROW_FINISHED);
+    OBSERVE(row, OBSERVED_EARLY_DRAW, drew);
+    return drew;
+}
+
+// ---- Write -------------------------------------------------------------------------------------
+
+// Fills the dense result. Comes last, as that may be the input. Probabilities must be those of the
+// kept set's row_total, which may have stored their weights.
+INLINE void row_write(Row *row, const Output *output, Priority cut) {
+    Protocol *protocol = row_protocol(row);
+    ASSERT(protocol->stage != ROW_FINISHED);
+    ASSERT(has_operand(protocol, OUT_DENSE) && cut >= KEEP_ALL);
+    if (output->kind != OUTPUT_FILL) use_open_row(protocol);
+    ASSERT(output->kind == OUTPUT_FILL || output->kind == OUTPUT_LOGITS ||
+           was_totalled(protocol, output->measure, cut));
+    backend_write(row, output, cut);
+    set_stage(protocol, ROW_FINISHED);
+}
+
+// Lists the first `count` tokens of the ranking, which a count has shown the row to have.
+INLINE void row_write_top(Row *row, const Output *output, int count) {
+    use_open_row(row_protocol(row));
+    ASSERT(count >= 1 && count <= operand_length(row_protocol(row), OUT_TOP_IDS));
+    backend_write_top(row, output, count);
+}
 
 // Only a row that changed can give an id out of range.
 INLINE void write_token(const Task *task, int draw, int id) {

@@ -33,6 +33,11 @@ typedef struct {
     float reciprocal;
 } Measure;
 
+// Whether a token's measure is its weight, and neither a count nor a residual.
+INLINE bool is_plain_weight(Measure measure) {
+    return measure.kind == MEASURE_LOGITS || measure.kind == MEASURE_GIVEN;
+}
+
 INLINE Measure measure_count(void) {
     const Measure measure = {MEASURE_COUNT, 0.0F, 0.0F, 0.0F, 0.0F};
     return measure;
@@ -77,6 +82,7 @@ enum { MOST_INTERLEAVED = 8 };
 // tokens are ranked by logit. The steps of several gaps alternate, as each step waits for the one
 // before.
 INLINE void exp2_of_products(Floats *gaps, int count, Floats scale) {
+    ASSERT(count <= MOST_INTERLEAVED);
     const float coefficients[] = {0x1.3cea88p-7F, 0x1.c6b752p-5F, 0x1.ebf9bcp-3F, 0x1.62e42ap-1F,
                                   1.0F};
     Floats rounded[MOST_INTERLEAVED];
@@ -145,8 +151,13 @@ INLINE void tally_add(Tally *tally, Floats weights) {
     tally->low += as_words(weights + (splat(HIGH_ROUNDER + LOW_ROUNDER) - high));
 }
 
-// The value of halves that were summed over `terms` weights, at most 2048.
+// A weight adds up to 2^19 steps of either sign to the low half, and 2^12 of those could overflow
+// an int32.
+enum { TALLY_CAPACITY = 2048 };
+
+// The value of halves that were summed over `terms` weights.
 INLINE uint64_t tally_value(uint32_t high, uint32_t low, int terms) {
+    ASSERT(terms <= TALLY_CAPACITY);
     high -= (uint32_t)terms * bits_of(HIGH_ROUNDER);
     low -= (uint32_t)terms * bits_of(LOW_ROUNDER);
     return ((uint64_t)high << 20) + (uint64_t)(int64_t)(int32_t)low;

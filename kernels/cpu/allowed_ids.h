@@ -29,6 +29,7 @@ static bool enter_allowed(Row *row) {
     const Patches patches = row->patches;
     const Strip ids = *task_strip(row->task, ARG_ALLOWED_IDS);
     const int summaries = divide_up(row->chunks * CHUNK_WORDS, WORD_BITS);
+    take_scratch(row, PATCH_BITMAP);
     memset(patches.written, 0, (size_t)summaries * sizeof *patches.written);
     if (!(ids.dtype == SAMPLER_INT64 ? mark_allowed(SAMPLER_INT64, row, ids)
                                      : mark_allowed(ids.dtype, row, ids)))
@@ -51,6 +52,7 @@ static float list_allowed(Row *row) {
     if (!enter_allowed(row) || !record_edits(row)) return float_of(OUT_OF_RANGE_BITS);
     work_out_patches(row);
     const Patches patches = row->patches;
+    take_scratch(row, SHORTLIST);
     const Shortlist list = row->list;
     ptrdiff_t length = 0;
     for (int i = 0; i < patches.count; i += LANES) {

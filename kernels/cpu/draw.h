@@ -74,15 +74,15 @@ INLINE void fill_guide(uint32_t *guide, const Loose64 *running, int last, int sh
 
 // A guide table (Chen and Asau, 1974) says where each range of targets starts, which leaves each
 // draw about one step to search.
-static void draw_many(const Walk *walk, const Measure *measure, uint64_t total, Randomness random,
-                      Strip tokens) {
-    const Row *row = walk->row;
-    Loose64 *running = (Loose64 *)row->work[0];
+static void draw_many(Row *row, const Walk *walk, const Measure *measure, uint64_t total,
+                      Randomness random, Strip tokens) {
+    Loose64 *running = take_scratch(row, TOKEN_TOTALS);
     tabulate_running_totals(walk, measure, running);
+    ASSERT(owns_scratch(row, TOKEN_TOTALS));
     const int last = walk->length - 1;
     const int shift =
         larger(0, highest_bit(total) + 1 - highest_bit((uint64_t)larger(last, CHUNK)));
-    fill_guide(row->guide, running, last, shift, (total >> shift) + 1);
+    fill_guide(row->draw_guide, running, last, shift, (total >> shift) + 1);
 
     for (int64_t first = 0; first < tokens.length; first += DRAW_BATCH) {
         uint64_t fractions[DRAW_BATCH];
@@ -90,7 +90,7 @@ static void draw_many(const Walk *walk, const Measure *measure, uint64_t total, 
             fractions[i] = random_fraction(&random, (uint32_t)first + i);
         for (int i = 0; i < smaller(DRAW_BATCH, (int)(tokens.length - first)); i++) {
             const uint64_t target = draw_target(fractions[i], total);
-            int position = (int)row->guide[target >> shift];
+            int position = (int)row->draw_guide[target >> shift];
             while (position < last && running[position] < target) position++;
             strip_set_integer(&tokens, (int)first + i,
                               walk->listed ? (int)row->list.ids[position] : position);
@@ -98,13 +98,13 @@ static void draw_many(const Walk *walk, const Measure *measure, uint64_t total, 
     }
 }
 
-INLINE void row_draw(Row *row, Measure measure, Priority cut, uint64_t total,
-                     const Randomness *random) {
+INLINE void backend_draw(Row *row, Measure measure, Priority cut, uint64_t total,
+                         const Randomness *random) {
     const Strip *tokens = task_strip(row->task, OUT_TOKENS);
     const Walk walk = walk_to_weigh(row, cut);
     // A total of 0 is only found where the row changed meanwhile.
     if (tokens->length > 8 + walk.length / TOKENS_PER_LONE_DRAW && total > 0) {
-        draw_many(&walk, &measure, total, *random, *tokens);
+        draw_many(row, &walk, &measure, total, *random, *tokens);
         return;
     }
     for (int draw = 0; draw < tokens->length; draw++) {
@@ -115,7 +115,7 @@ INLINE void row_draw(Row *row, Measure measure, Priority cut, uint64_t total,
 
 // The target's place in its chunk is u times the weight from that chunk on, less 1 - u times the
 // weight before it. So errors count least where u is near either end.
-INLINE bool row_draw_early(Row *row, Measure measure, Priority cut, const Randomness *random) {
+INLINE bool backend_draw_early(Row *row, Measure measure, Priority cut, const Randomness *random) {
     const Strip *tokens = task_strip(row->task, OUT_TOKENS);
     if (cut != KEEP_ALL || tokens->length != 1 || !repays_rough_total(row, &measure)) return false;
     if (row->length > LONGEST_ROUGH_FLAT_ROW && has_heavy_tail(row, &measure)) return false;

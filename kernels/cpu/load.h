@@ -35,9 +35,9 @@ static void copy_mask(Row *row) {
 }
 
 // For allowed_ids so many that a mask is quicker than a list. Returns false for one out of range.
-static bool hide_unlisted(const Row *row) {
+static bool hide_unlisted(Row *row) {
     const int words = row->chunks * CHUNK_WORDS;
-    uint64_t *listed = row->patches.touched;
+    uint64_t *listed = take_scratch(row, ALLOWED_BITMAP);
     uint64_t *restrict visible = row->visible;
     memset(listed, 0, (size_t)words * sizeof *listed);
     if (!mark(row, ARG_ALLOWED_IDS, task_strip(row->task, ARG_ALLOWED_IDS)->length)) return false;
@@ -46,6 +46,7 @@ static bool hide_unlisted(const Row *row) {
 }
 
 INLINE void reset_row(Row *row) {
+    disown_rooms(&row->owners);
     row->logits = *task_strip(row->task, ARG_LOGITS);
     row->list.floor = NOTHING_LISTED;
     row->patches.count = 0;
@@ -129,6 +130,8 @@ INLINE bool is_edited(const Row *row) { return row->hides_tokens || row->is_buff
 // At most a chunk, from a multiple of WORD_BITS and up to another or to the row's end. Padded with
 // -inf to a whole vector. An edited span is always in the buffer.
 INLINE Span load_span(const Row *row, int first, int count, float *buffer) {
+    ASSERT(first % WORD_BITS == 0 && count <= CHUNK && first + count <= row->length);
+    ASSERT(!row->is_all_listed);
     if (!is_edited(row)) return view_span(&row->logits, first, count, -INFINITY, buffer);
     const Span span = load_unpatched(row, first, count, buffer);
     if (row->patches.count > 0) apply_patches(row->patches, first, count, buffer);
@@ -143,7 +146,7 @@ INLINE float edited_logit(const Row *row, int id) {
     return span_value(span, id - first);
 }
 
-INLINE TokenValues row_token(Row *row, int id) {
+INLINE TokenValues backend_token(Row *row, int id) {
     const Strip *draft = task_strip(row->task, ARG_DRAFT_PROBS);
     return (TokenValues){edited_logit(row, id),
                          weighs_draft(row->task) ? strip_float(draft, id) : 0.0F};

@@ -46,9 +46,11 @@ INLINE void scan_inner_chunks(int dtype, bool hides_tokens, Row *row, int end, E
 INLINE void scan_converted_chunks(bool hides_tokens, Row *row, int end, Extremes *extremes) {
     for (int first = 1; first < end; first += BUFFER_CHUNKS) {
         const int count = smaller(BUFFER_CHUNKS, end - first);
-        read_span(&row->logits, first * CHUNK, count * CHUNK, 0.0F, row->buffer);
+        read_span(&row->logits, first * CHUNK, count * CHUNK, 0.0F,
+                  take_scratch(row, CONVERTED_CHUNKS));
         for (ptrdiff_t i = 0; i < count; i++) {
-            const Source source = {(Span)(row->buffer + i * CHUNK), SAMPLER_FLOAT32, hides_tokens,
+            const float *converted = owned_scratch(row, CONVERTED_CHUNKS);
+            const Source source = {(Span)(converted + i * CHUNK), SAMPLER_FLOAT32, hides_tokens,
                                    (const uint8_t *)(row->visible + (first + i) * CHUNK_WORDS), 0};
             const Floats maxima = lane_maxima(source, CHUNK, splat(-INFINITY), &extremes->findings);
             store(row->tile_maxima + (first + i) * LANES, maxima);
@@ -143,16 +145,16 @@ static float find_max(Row *row) {
     return sound ? max_of_lanes(extremes.max) : CANONICAL_NAN;
 }
 
-INLINE float row_max(Row *row) {
+INLINE float backend_max(Row *row) {
     reset_row(row);
     return row->max = row->is_all_listed ? list_allowed(row) : find_max(row);
 }
 
-INLINE RoundingErrors row_rounding(Row *row, const RoundingTest *test) {
+INLINE RoundingErrors backend_rounding(Row *row, const RoundingTest *test) {
     return find_rounding_errors(*task_strip(row->task, ARG_LOGITS), *test);
 }
 
-INLINE bool row_draft_is_sound(Row *row) {
+INLINE bool backend_draft_is_sound(Row *row) {
     const Strip *draft = task_strip(row->task, ARG_DRAFT_PROBS);
     return are_weights(draft, 0, draft->length);
 }

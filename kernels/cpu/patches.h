@@ -17,11 +17,6 @@ typedef enum {
     RECORD_DRAFTED
 } PatchStep;
 
-// Until the logits are worked out, the work arrays hold each entry's bias, and its count as
-// `penalised` takes it.
-INLINE float *patch_biases(const Row *row) { return row->work[0]; }
-INLINE Loose32 *patch_counts(const Row *row) { return (Loose32 *)row->work[1]; }
-
 INLINE bool is_written(const Patches *patches, uint64_t word) {
     return patches->written[word / WORD_BITS] >> (word % WORD_BITS) & 1;
 }
@@ -32,8 +27,9 @@ INLINE bool visit_each(PatchStep step, int dtype, const Row *row, OperandId sour
     const Patches patches = row->patches;
     const uint64_t length = (uint64_t)row->length;
     const bool is_all_listed = row->is_all_listed;
-    float *biases = patch_biases(row);
-    Loose32 *counts = patch_counts(row);
+    ASSERT(owns_scratch(row, source == ARG_ALLOWED_IDS ? ALLOWED_BITMAP : PATCH_BITMAP));
+    float *biases = step == MARK_TOKENS ? NULL : owned_scratch(row, PATCH_BIASES);
+    Loose32 *counts = step == MARK_TOKENS ? NULL : owned_scratch(row, PATCH_COUNTS);
     for (int i = begin; i < end; i++) {
         const uint64_t id = (uint64_t)read_once(read_integer(strip_address(&ids, i), dtype));
         if (__builtin_expect(id >= length, false)) {
@@ -100,7 +96,7 @@ static bool enter_edited(Row *row) {
     const Task *task = row->task;
     Patches *patches = &row->patches;
     const int words = row->chunks * CHUNK_WORDS;
-    uint64_t *restrict touched = patches->touched;
+    uint64_t *restrict touched = take_scratch(row, PATCH_BITMAP);
     memset(touched, 0, (size_t)words * sizeof *touched);
     if (!mark(row, ARG_BIAS_IDS, task_strip(task, ARG_BIAS_IDS)->length) ||
         !mark(row, ARG_HISTORY, history_length(task)))
@@ -126,11 +122,13 @@ static bool enter_edited(Row *row) {
 }
 
 // Returns false for an id out of range.
-static bool record_edits(const Row *row) {
+static bool record_edits(Row *row) {
     const Task *task = row->task;
+    float *biases = take_scratch(row, PATCH_BIASES);
+    Loose32 *counts = take_scratch(row, PATCH_COUNTS);
     for (int i = 0; i < row->patches.count + SPARE_ENTRIES; i += LANES) {
-        store(patch_biases(row) + i, splat(-0.0F)); // adding this changes nothing, not even -0.0
-        store(patch_counts(row) + i, splat(float_of(UINT32_MAX)));
+        store(biases + i, splat(-0.0F)); // adding this changes nothing, not even -0.0
+        store(counts + i, splat(float_of(UINT32_MAX)));
     }
     if (!has_sparse_edits(task)) return true;
     const bool in_range =
@@ -152,8 +150,8 @@ INLINE void fetch_patched(int dtype, Patches patches, const char *row_logits) {
 static void work_out_patches(const Row *row) {
     const Patches patches = row->patches;
     const Task task = *row->task; // stores cannot alias a copy
-    const float *biases = patch_biases(row);
-    const Loose32 *counts = patch_counts(row);
+    const float *biases = owned_scratch(row, PATCH_BIASES);
+    const Loose32 *counts = owned_scratch(row, PATCH_COUNTS);
     if (is_packed_floats(&row->logits))
         WITH_FLOAT_DTYPE(row->logits.dtype, fetch_patched(dtype, patches, row->logits.data));
     else

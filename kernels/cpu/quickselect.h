@@ -101,8 +101,8 @@ static Parts partition(Pile pile, float pivot, float *upper, float *lower) {
     return (Parts){{upper, (int)uppers}, {lower, (int)lowers}};
 }
 
-// `total` is the pile's measure, and at least `target`. Uses the row's work arrays, and the pile
-// may be one of them.
+// `total` is the pile's measure, and at least `target`. Takes both work rooms, and the pile may lie
+// in either.
 static Boundary find_boundary(Row *row, const Measure *measure, Pile pile, uint64_t target,
                               uint64_t total) {
     uint32_t lowest_key = key_of(-INFINITY);
@@ -115,7 +115,8 @@ static Boundary find_boundary(Row *row, const Measure *measure, Pile pile, uint6
         const float pivot = poor_pivots % 3 == 2
                                 ? value_of_key(lowest_key + (highest_key - lowest_key) / 2)
                                 : choose_pivot(measure, pile, target, total);
-        const Parts parts = partition(pile, pivot, row->work[0], row->work[1]);
+        const Parts parts =
+            partition(pile, pivot, take_scratch(row, UPPER_PART), take_scratch(row, LOWER_PART));
         const int ties = pile.count - parts.upper.count - parts.lower.count;
         const uint64_t each = fixed_weight(measure, pivot);
         const uint64_t tied = (uint64_t)ties * each;

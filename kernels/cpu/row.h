@@ -2,6 +2,7 @@
 #ifndef SAMPLER_CPU_ROW_H
 #define SAMPLER_CPU_ROW_H
 
+#include "../common/ownership.h"
 #include "../common/primitives.h"
 #include "../common/priority.h"
 #include "../common/task.h"
@@ -50,6 +51,35 @@ typedef struct {
     int count;
 } Drafts;
 
+// The parts of a row's memory that serve several uses.
+typedef enum {
+    FIRST_WORK_ROOM = 1,  // a float for each token
+    SECOND_WORK_ROOM = 2, // the same. It follows the first, so together they hold 64-bit words
+    BUFFER_ROOM = 4,      // BUFFER_CHUNKS of floats, which is too much for a small stack
+    LIST_ROOM = 8,        // Shortlist.values
+    BITMAP_ROOM = 16,     // Patches.touched
+} Room;
+
+// Those uses, in the order in which a row may meet them.
+typedef enum {
+    SHORT_ROW_WEIGHTS = USE_OF(BUFFER_ROOM), // and after them, copies of rows that are not packed
+    ALLOWED_BITMAP = USE_OF(BITMAP_ROOM),    // allowed_ids, on their way into the mask
+    PATCH_BITMAP = USE_OF(BITMAP_ROOM),
+    PATCH_BIASES = USE_OF(FIRST_WORK_ROOM),  // by entry, until the logits are worked out
+    PATCH_COUNTS = USE_OF(SECOND_WORK_ROOM), // the same, as `penalised` takes them
+    CONVERTED_CHUNKS = USE_OF(BUFFER_ROOM),  // in the first pass
+    GROUP_MAXIMA = USE_OF(FIRST_WORK_ROOM),
+    ROW_SAMPLE = USE_OF(LIST_ROOM),
+    UPPER_PART = USE_OF(FIRST_WORK_ROOM), // of a partition
+    LOWER_PART = USE_OF(SECOND_WORK_ROOM),
+    EDITED_CHUNKS = USE_OF(BUFFER_ROOM), // while their tokens are listed
+    SHORTLIST = USE_OF(LIST_ROOM),
+    PATCH_WEIGHTS = USE_OF(FIRST_WORK_ROOM),
+    STORED_WEIGHTS = USE_OF(LIST_ROOM), // from the kept set's total to the dense result
+    TOKEN_TOTALS = USE_OF(FIRST_WORK_ROOM | SECOND_WORK_ROOM), // running, for many draws
+    TOP_TOKENS = USE_OF(FIRST_WORK_ROOM | SECOND_WORK_ROOM),
+} ScratchUse;
+
 struct Row {
     const Task *task;
     Strip logits;
@@ -74,10 +104,33 @@ struct Row {
     Drafts drafts;
     char *stored_weights; // of the whole chunks, where the kept set's total left them
     float *packed;        // a copy of a row that is slow to read
-    float *work[2];       // adjacent, so also one array of 64-bit words
-    uint32_t *guide;
-    float *buffer; // of BUFFER_CHUNKS, which is too much for a small stack
+    uint32_t *draw_guide; // see draw_many
+    // Reached only through take_scratch and owned_scratch.
+    float *work_rooms[2];
+    float *buffer_room;
+    Owners owners;
+    Protocol protocol;
 };
+
+INLINE Protocol *row_protocol(Row *row) { return &row->protocol; }
+
+INLINE bool owns_scratch(const Row *row, ScratchUse use) { return owns_rooms(&row->owners, use); }
+
+// The memory of a use, to read what it left there.
+INLINE void *owned_scratch(const Row *row, ScratchUse use) {
+    ASSERT(owns_scratch(row, use));
+    if (use & FIRST_WORK_ROOM) return row->work_rooms[0];
+    if (use & SECOND_WORK_ROOM) return row->work_rooms[1];
+    if (use & BUFFER_ROOM) return row->buffer_room;
+    return use & LIST_ROOM ? (void *)row->list.values : (void *)row->patches.touched;
+}
+
+// The memory of a use, to write. Any other use of the shortlist's room ends the shortlist.
+INLINE void *take_scratch(Row *row, ScratchUse use) {
+    take_rooms(&row->owners, use);
+    if (use & LIST_ROOM && use != SHORTLIST) row->list.floor = NOTHING_LISTED;
+    return owned_scratch(row, use);
+}
 
 INLINE void *carve(char *memory, size_t *used, size_t count, size_t size) {
     void *part = memory ? memory + *used : NULL;
@@ -99,13 +152,13 @@ INLINE size_t lay_out(Row *row, const Job *job, char *memory) {
     row->patches.first_entries = carve(memory, &used, chunks * CHUNK_WORDS + 1, sizeof(int32_t));
     row->list.values = carve(memory, &used, tokens, sizeof(float));
     row->list.ids = carve(memory, &used, tokens, sizeof(float));
-    row->work[0] = carve(memory, &used, tokens, sizeof(float));
-    row->work[1] = carve(memory, &used, tokens, sizeof(float));
+    row->work_rooms[0] = carve(memory, &used, tokens, sizeof(float));
+    row->work_rooms[1] = carve(memory, &used, tokens, sizeof(float));
     row->patches.logits = carve(memory, &used, tokens, sizeof(float));
     row->patches.ids = carve(memory, &used, tokens, sizeof(int32_t));
     row->packed = carve(memory, &used, tokens, sizeof(float));
-    row->guide = carve(memory, &used, tokens, sizeof(uint32_t));
-    row->buffer = carve(memory, &used, (size_t)BUFFER_CHUNKS * CHUNK, sizeof(float));
+    row->draw_guide = carve(memory, &used, tokens, sizeof(uint32_t));
+    row->buffer_room = carve(memory, &used, (size_t)BUFFER_CHUNKS * CHUNK, sizeof(float));
     row->patches.written =
         carve(memory, &used, chunks * CHUNK_WORDS / WORD_BITS + 1, sizeof(uint64_t));
     if (job->function != FUNCTION_VERIFY_DRAFT) return used;

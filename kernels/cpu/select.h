@@ -12,7 +12,9 @@ enum {
     SHORTEST_SAMPLED_ROW = 4096,
 };
 
-INLINE Pile listed_pile(const Row *row) { return (Pile){row->list.values, (int)row->list.length}; }
+INLINE Pile listed_pile(const Row *row) {
+    return (Pile){owned_scratch(row, SHORTLIST), (int)row->list.length};
+}
 
 // The place of a value's n-th occurrence, from 1. It is missing only if the caller changes the row
 // meanwhile, which must not send any search here out of bounds.
@@ -38,6 +40,7 @@ static Priority select_first(Row *row) {
     const Span span = load_span(row, chunk * CHUNK, count, buffer);
     const int place = find_occurrence(span, count, row->max, 1);
     const int id = chunk * CHUNK + place;
+    take_scratch(row, SHORTLIST);
     // The token's own value, since the maximum of 0.0 and -0.0 may be either.
     row->list.values[0] = span_value(span, place);
     row->list.ids[0] = (float)id;
@@ -59,7 +62,7 @@ static Priority cut_keeping_at_least(Row *row, int count) {
     const int tiles = row->chunks * LANES;
     if (row->chunks == 1) return KEEP_ALL;
     const int groups = smaller(tiles, whole_vectors(4 * count));
-    float *maxima = row->work[0];
+    float *maxima = take_scratch(row, GROUP_MAXIMA);
     for (int group = 0; group < groups; group += LANES) {
         Floats even = load(row->tile_maxima + group);
         Floats odd = even;
@@ -77,19 +80,19 @@ static Priority cut_keeping_at_least(Row *row, int count) {
                                      : cut_at_value(boundary.value);
 }
 
-// Takes an even sample of the row, in the room of the shortlist.
+// Takes an even sample of the row.
 static Pile sample_row(Row *row) {
     _Alignas(64) float buffer[CHUNK];
     const int stretch = SAMPLE_RUN * RUNS_PER_STRETCH;
+    float *sample = take_scratch(row, ROW_SAMPLE);
     int count = 0;
     for (int first = RUNS_PER_STRETCH / 2 * SAMPLE_RUN; first + SAMPLE_RUN <= row->length;
          first += stretch) {
-        memcpy(row->list.values + count, load_span(row, first, SAMPLE_RUN, buffer),
+        memcpy(sample + count, load_span(row, first, SAMPLE_RUN, buffer),
                SAMPLE_RUN * sizeof(float));
         count += SAMPLE_RUN;
     }
-    row->list.floor = NOTHING_LISTED;
-    return (Pile){row->list.values, count};
+    return (Pile){sample, count};
 }
 
 // A cut that probably leaves out less than `tail` of the row's measure. A sample misses the few
@@ -105,6 +108,7 @@ static Priority cut_sparing(Row *row, const Measure *weights, uint64_t tail, int
     const float place =
         (1.05F * needed + 3.0F * sqrtf(needed) + 3.0F) * (float)(1 << (3 * attempt));
     if (place >= (float)sample.count) return KEEP_ALL;
+    ASSERT(owns_scratch(row, ROW_SAMPLE));
     const Boundary boundary = nth_largest(row, sample, (int)place);
     // Of a long run of ties, the row needs about the same share as the sample.
     if (boundary.all_ties < SAMPLE_RUN) return cut_at_value(boundary.value);
@@ -155,8 +159,8 @@ static Priority find_cut(Row *row, Measure measure, uint64_t target, Priority wi
     return shorter_cut(cut, within);
 }
 
-INLINE Priority row_select(Row *row, Measure measure, uint64_t target, Priority within,
-                           uint64_t whole) {
+INLINE Priority backend_select(Row *row, Measure measure, uint64_t target, Priority within,
+                               uint64_t whole) {
     return find_cut(row, measure, target, within, whole);
 }
 

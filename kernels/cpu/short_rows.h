@@ -86,7 +86,7 @@ INLINE bool read_short_settings(const Job *job, RowIndex index, int count,
 }
 
 // Returns the first row that it did not do.
-static int64_t run_short_rows(const Row *row, const Job *job, int64_t number, int64_t end) {
+static int64_t run_short_rows(Row *row, const Job *job, int64_t number, int64_t end) {
     ShortSettings settings[SHORT_ROWS_AT_ONCE];
     float maxima[SHORT_ROWS_AT_ONCE];
     const int axis = job->axes - 1;
@@ -99,7 +99,7 @@ static int64_t run_short_rows(const Row *row, const Job *job, int64_t number, in
                         .settings_vary = varies_along(job, ARG_TEMPERATURE, axis) ||
                                          varies_along(job, ARG_SINK, axis),
                         .maxima = maxima,
-                        .weights = row->buffer};
+                        .weights = take_scratch(row, SHORT_ROW_WEIGHTS)};
     while (number < end) {
         const RowIndex index = unmapped_row(job, number);
         const int64_t along_axis = job->shape[axis] - index.at[axis];

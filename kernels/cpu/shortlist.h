@@ -93,7 +93,7 @@ INLINE void flag_runs(Source source, float lowest, uint16_t *flags) {
 // For whole chunks. Edited ones are loaded into a buffer, and others are read where they lie.
 INLINE void list_sparse_chunks(int dtype, bool edited, Shortlist *list, Row *row,
                                const int32_t *chunks, int count, float lowest) {
-    float *buffer = row->buffer;
+    float *buffer = take_scratch(row, EDITED_CHUNKS);
     _Alignas(64) uint16_t flags[FLAGGED_CHUNKS * CHUNK_RUNS];
     float flagged[FLAGGED_CHUNKS * CHUNK_RUNS + LANES];
     for (ptrdiff_t i = 0; i < count; i++) {
@@ -110,6 +110,7 @@ INLINE void list_sparse_chunks(int dtype, bool edited, Shortlist *list, Row *row
         append(flagged + runs, any, splat((float)run) + load(chunk_positions));
         runs += count_flags(any);
     }
+    ASSERT(owns_scratch(row, EDITED_CHUNKS));
     const Source source = edited ? span_source((Span)buffer) : row_source(dtype, row, false, 0);
     for (ptrdiff_t i = 0; i < runs; i++) {
         const uint32_t position = (uint32_t)(int)flagged[i] * RUN;
@@ -152,6 +153,7 @@ static void gather_within(Row *row, Priority cut, int most_tiles) {
     const Heat with_ties = find_hot_chunks(row, lowest, 0, tied_chunks);
     const Heat without = find_hot_chunks(row, next_above(lowest), tied_chunks, row->chunks);
     if (with_ties.tiles + without.tiles >= most_tiles) return;
+    take_scratch(row, SHORTLIST);
     row->list.length = 0;
     gather_hot_chunks(row, with_ties);
     if (without.chunks > 0) gather_hot_chunks(row, without);
@@ -187,6 +189,7 @@ typedef struct {
 } Chunk;
 
 INLINE Walk walk_of(const Row *row, Priority cut, bool listed) {
+    ASSERT(!listed || owns_scratch(row, SHORTLIST));
     const int length = listed ? (int)row->list.length : row->length;
     const float lowest = priority_value(cut);
     return (Walk){row,

@@ -72,7 +72,7 @@ static uint64_t find_total(Row *row, Measure measure, Priority cut, bool is_kept
     return total;
 }
 
-INLINE uint64_t row_total(Row *row, Measure measure, Priority cut, bool is_kept_set) {
+INLINE uint64_t backend_total(Row *row, Measure measure, Priority cut, bool is_kept_set) {
     return find_total(row, measure, cut, is_kept_set);
 }
 
@@ -90,7 +90,7 @@ INLINE bool has_heavy_tail(Row *row, const Measure *measure) {
     return heat.tiles > smaller(HEAVY_TAIL_TILES, row->chunks * LANES / 8 * 7);
 }
 
-INLINE Bounds row_estimate(Row *row, Measure measure, uint64_t share, Priority within) {
+INLINE Bounds backend_estimate(Row *row, Measure measure, uint64_t share, Priority within) {
     (void)share;
     if (!repays_rough_total(row, &measure) ||
         (!is_listed(row, within) && has_heavy_tail(row, &measure)))

@@ -102,11 +102,11 @@ INLINE void weigh_chunks(Row *row, const Measure *measure, bool roughly) {
 
 // Turns the totals of the whole chunks into running totals, with their patched tokens, and adds a
 // last, partial chunk. Returns the row's total.
-static uint64_t complete_totals(const Row *row, const Measure *measure) {
+static uint64_t complete_totals(Row *row, const Measure *measure) {
     _Alignas(64) float buffer[CHUNK];
     const Patches patches = row->patches;
     const int chunks = row->length / CHUNK;
-    float *weights = row->work[0];
+    float *weights = take_scratch(row, PATCH_WEIGHTS);
     uint64_t *totals = row->running_totals;
     store_weights(measure, (Span)patches.logits, patches.count, 1.0F, weights);
     for (int i = 0; i < patches.count && patches.ids[i] < chunks * CHUNK; i++) {
@@ -123,19 +123,16 @@ static uint64_t complete_totals(const Row *row, const Measure *measure) {
 }
 
 // Weights can wait in the result itself, unless a draw must still read the row from there.
-INLINE char *room_for_weights(const Row *row) {
+INLINE char *room_for_weights(Row *row) {
     const Strip *dense = task_strip(row->task, OUT_DENSE);
     return strip_is_packed(dense, SAMPLER_FLOAT32) && dense->data != row->logits.data
                ? dense->data
-               : (char *)row->list.values;
+               : take_scratch(row, STORED_WEIGHTS);
 }
 
 // Each of these leaves the chunks' running totals.
 INLINE uint64_t exact_unfiltered_total(Row *row, const Measure *measure, bool stores_weights) {
-    if (stores_weights) {
-        row->stored_weights = room_for_weights(row);
-        row->list.floor = NOTHING_LISTED;
-    }
+    if (stores_weights) row->stored_weights = room_for_weights(row);
     weigh_chunks(row, measure, false);
     return complete_totals(row, measure);
 }

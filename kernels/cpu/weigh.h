@@ -7,7 +7,7 @@
 enum {
     // As many vectors as the registers hold the steps of.
     INTERLEAVED = LANES == 8 || LANES == 1 ? 4 : MOST_INTERLEAVED,
-    TALLY_CAPACITY = 2048,
+
 };
 
 typedef enum { STORE_WEIGHTS = 1, SUM_WEIGHTS = 2, SUM_LIGHT_WEIGHTS = 4 } WeightUse;
@@ -15,8 +15,9 @@ typedef enum { STORE_WEIGHTS = 1, SUM_WEIGHTS = 2, SUM_LIGHT_WEIGHTS = 4 } Weigh
 // Floats from this one to its double are 2^-39 apart, so one addition rounds a lighter weight.
 enum { LIGHT_EXPONENT = -16 };
 
-// For a tally of up to 256 light weights.
+// Each light weight adds up to 2^23 steps to a 32-bit sum.
 INLINE uint64_t light_tally_total(Tally tally, int count) {
+    ASSERT(count < 1 << 9);
     return sum_of_lanes(tally.low) - (uint32_t)count * bits_of(power_of_two(LIGHT_EXPONENT));
 }
 

@@ -110,6 +110,7 @@ static int write_unfiltered(const Row *row, const Output *output, Strip dense) {
     const int count = chunks * CHUNK;
     if (chunks == 0 || !is_packed_floats(&dense)) return 0;
     if (row->stored_weights) {
+        ASSERT(row->stored_weights == dense.data || owns_scratch(row, STORED_WEIGHTS));
         WITH_FLOAT_DTYPE(dense.dtype, map_packed(OUTPUT_PROBS, dtype, *output, row->stored_weights,
                                                  count, dense.data));
     } else if (is_edited(row) || dense.dtype != row->logits.dtype) {
@@ -144,7 +145,7 @@ static void write_chunks(const Row *row, const Output *output, Priority cut, Str
     }
 }
 
-INLINE void row_write(Row *row, const Output *output, Priority cut) {
+INLINE void backend_write(Row *row, const Output *output, Priority cut) {
     const Strip dense = *task_strip(row->task, OUT_DENSE);
     if (output->kind == OUTPUT_FILL)
         fill_dense(row, dense, output->fill);
@@ -161,9 +162,10 @@ static int higher_priority_first(const void *a, const void *b) {
     return (first < second) - (first > second);
 }
 
-INLINE void row_write_top(Row *row, const Output *output, int count) {
+INLINE void backend_write_top(Row *row, const Output *output, int count) {
     const Priority cut = row_select(row, measure_count(), (uint64_t)count, KEEP_ALL, 0);
-    Loose64 *priorities = (Loose64 *)row->work[0];
+    ASSERT(owns_scratch(row, SHORTLIST));
+    Loose64 *priorities = take_scratch(row, TOP_TOKENS);
     int found = 0;
     for (int i = 0; i < row->list.length; i++) {
         priorities[found] = priority_of(row->list.values[i], (int)row->list.ids[i]);

@@ -2,6 +2,7 @@
 #ifndef SAMPLER_CUDA_COLLECTIVES_CUH
 #define SAMPLER_CUDA_COLLECTIVES_CUH
 
+#include "cluster.cuh"
 #include "row.cuh"
 
 DEVICE int lane_index() { return thread_index() & (WARP_LANES - 1); }
@@ -71,7 +72,7 @@ DEVICE uint64_t gather_blocks(uint64_t value) {
     const int turn = chip->totals_turn ^ 1;
     if (thread_index() < blocks)
         *cluster_peer(&chip->block_totals[turn][chip->block_in_cluster], thread_index()) = value;
-    cluster_sync(); // every value has arrived
+    CLUSTER_SYNC(); // every value has arrived
     if (thread_index() == 0) chip->totals_turn = turn;
     return lane_index() < blocks ? chip->block_totals[turn][lane_index()] : 0;
 }

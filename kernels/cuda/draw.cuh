@@ -35,6 +35,7 @@ template <int DTYPE>
 DEVICE_CALL void draw_from_slice(uint64_t total, Randomness random) {
     const OnChip *chip = on_chip();
     const uint32_t draws = strip(OUT_TOKENS)->length;
+    ASSERT(owns_scratch(SEGMENT_TOTALS));
     sum_bands();
     block_sync(); // all bands are summed before any is read
     const uint64_t before = total_before_slice();
@@ -53,8 +54,8 @@ DEVICE_CALL void draw_from_slice(uint64_t total, Randomness random) {
 }
 
 // The bins and the query are still those of the total.
-INLINE void row_draw(Row *row, Measure measure, Priority cut, uint64_t total,
-                     const Randomness *random) {
+INLINE void backend_draw(Row *row, Measure measure, Priority cut, uint64_t total,
+                         const Randomness *random) {
     if (!suits_list(&measure, true) || !is_listed(cut)) {
         FOR_DTYPE(row, draw_from_slice, total, *random);
     } else if (on_chip()->block_in_cluster == 0) {
@@ -65,14 +66,13 @@ INLINE void row_draw(Row *row, Measure measure, Priority cut, uint64_t total,
 }
 
 // The finalists are weighed once for both the total and the draw, and a lone token not at all.
-INLINE bool row_draw_early(Row *row, Measure measure, Priority cut, const Randomness *random) {
+INLINE bool backend_draw_early(Row *row, Measure measure, Priority cut, const Randomness *random) {
     if (!suits_list(&measure, true) || cut <= KEEP_ALL) return false;
     if (!is_sorted(cut)) FOR_DTYPE(row, try_to_list, cut, row->max);
-    row->peers_may_read = false;
     if (!is_sorted(cut)) return false;
     if (on_chip()->block_in_cluster != 0 || warp_index() != 0) return true;
-    Priority token = on_chip()->finalists.by_priority[0];
-    if (on_chip()->finalists.by_priority[1] >= cut) {
+    Priority token = finalists_in_order(BY_PRIORITY)[0];
+    if (finalists_in_order(BY_PRIORITY)[1] >= cut) {
         const LaneWeights weights = weigh_finalists(measure, cut, BY_ID);
         const uint64_t total = warp_total(vector_total(weights));
         token = cross_finalists(weights, BY_ID, draw_target(random_fraction(random, 0), total));

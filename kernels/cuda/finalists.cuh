@@ -13,7 +13,9 @@ DEVICE uint32_t is_less(uint32_t a, uint32_t b) { return (a - b) >> 31; }
 
 // A token's place is the number of tokens ahead of it, which a team of two or four threads counts.
 // Pads the tokens with 0. Nobody may be reading the last order, and a barrier must follow.
-DEVICE void sort_finalists(Priority *tokens, int count) {
+DEVICE void sort_finalists(ScratchUse use, Priority *tokens, int count) {
+    ASSERT(count <= FINALISTS);
+    take_scratch(use);
     constexpr int AT_ONCE = 8;
     Finalists *finalists = &on_chip()->finalists;
     if (thread_index() >= count && thread_index() < FINALISTS)
@@ -47,6 +49,7 @@ typedef Vector<SAMPLER_FLOAT32> LaneWeights;
 static_assert(LaneWeights::SIZE * WARP_LANES == FINALISTS, "a vector to each lane");
 
 DEVICE const Priority *finalists_in_order(uint64_t compared_bits) {
+    ASSERT(owns_scratch(on_chip()->listed <= FINALISTS ? SORTED_LIST : SEARCH_FINALISTS));
     return compared_bits == BY_ID ? on_chip()->finalists.by_id : on_chip()->finalists.by_priority;
 }
 
@@ -93,7 +96,8 @@ DEVICE Priority search_finalists(Measure measure, Priority cut, uint64_t compare
                                  uint64_t target) {
     if (measure.kind != MEASURE_COUNT)
         return cross_finalists(weigh_finalists(measure, cut, compared_bits), compared_bits, target);
-    const Priority token = target <= FINALISTS ? on_chip()->finalists.by_priority[target - 1] : 0;
+    ASSERT(compared_bits == BY_PRIORITY && target >= 1);
+    const Priority token = target <= FINALISTS ? finalists_in_order(BY_PRIORITY)[target - 1] : 0;
     return token >= cut ? token : NOT_FOUND;
 }
 

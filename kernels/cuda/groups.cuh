@@ -21,7 +21,7 @@ DEVICE GroupKeys merge_groups(GroupKeys own) {
     const uint32_t odd = larger_key(own.at[1], own.at[3]);
     chip->published_keys[thread_index()] = blocks == 2 ? even : larger_key(even, odd);
     chip->published_keys[THREADS + thread_index()] = odd;
-    cluster_publish(); // every peer has started, and has written its keys
+    CLUSTER_PUBLISH(); // every peer has started, and has written its keys
 
     // A pair of blocks fills the four quarters of the groups with both halves of its keys.
     const int quarter = (int)((uint32_t)thread_index() / (THREADS / 4));
@@ -29,8 +29,8 @@ DEVICE GroupKeys merge_groups(GroupKeys own) {
     GroupKeys merged = {};
     UNROLL
     for (int round = 0; round < LARGEST_CLUSTER; round += 4) {
-        const uint4 keys = *(const uint4 *)cluster_peer(&chip->published_keys[first],
-                                                        (round + quarter) & (blocks - 1));
+        const uint4 keys = *(const uint4 *)&published_chip((round + quarter) & (blocks - 1))
+                                ->published_keys[first];
         merged = GroupKeys{{larger_key(merged.at[0], keys.x), larger_key(merged.at[1], keys.y),
                             larger_key(merged.at[2], keys.z), larger_key(merged.at[3], keys.w)}};
     }

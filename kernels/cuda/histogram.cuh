@@ -62,7 +62,8 @@ DEVICE Range range_of_bin(const Binning *binning, int bin) {
     return range;
 }
 
-DEVICE void clear_bins() {
+DEVICE void clear_bins(ScratchUse use) {
+    take_scratch(use);
     static_assert(BINS == 4 * THREADS, "a vector of bins to each thread");
     ((uint4 *)on_chip()->bins.low)[thread_index()] =
         ((uint4 *)on_chip()->bins.high)[thread_index()] = uint4{0, 0, 0, 0};
@@ -79,7 +80,7 @@ DEVICE_CALL void start_step() {
                               : bin_by_priority(search->range);
         search->is_first_step = false;
     }
-    clear_bins();
+    clear_bins(SEARCH_BINS);
 }
 
 // What a thread adds to several bins.
@@ -141,8 +142,7 @@ DEVICE uint64_t sum_among(int blocks, bool is_band, int place) {
     for (int first = 0; first < blocks; first += LARGEST_CLUSTER / 2) {
         UNROLL
         for (int peer = first; peer < first + LARGEST_CLUSTER / 2; peer++) {
-            const uint64_t part =
-                bin_or_band(cluster_peer(on_chip(), peer & (blocks - 1)), is_band, place);
+            const uint64_t part = bin_or_band(published_chip(peer & (blocks - 1)), is_band, place);
             amount += peer < blocks ? part : 0;
         }
     }
@@ -172,11 +172,12 @@ DEVICE void narrow(Search *search, const Crossing *crossing) {
 // Narrows the search by this block's bins alone, or by their sums over all `blocks` of the cluster.
 DEVICE_CALL void finish_step(int blocks) {
     OnChip *chip = on_chip();
+    ASSERT(owns_scratch(SEARCH_BINS));
     sum_bands();
     const uint64_t target = chip->search.target;
     // All totals are written before any is read.
     if (blocks > 1)
-        cluster_publish();
+        CLUSTER_PUBLISH();
     else
         block_sync();
     if (warp_index() == 0) {
@@ -185,7 +186,7 @@ DEVICE_CALL void finish_step(int blocks) {
     }
     // The search is narrowed, and nobody still reads these bins.
     if (blocks > 1)
-        cluster_sync();
+        CLUSTER_SYNC();
     else
         block_sync();
 }

@@ -127,6 +127,7 @@ DEVICE bool in_window(const Window *window, float logit, int id) {
 
 // Vectors whose tiles hold nothing from `lowest` up are cold, and need not be loaded.
 DEVICE bool is_hot(int vector, float lowest) {
+    ASSERT(owns_scratch(TILE_MAXIMA));
     return vector < on_chip()->slice.vectors &&
            on_chip()->tile_maxima[vector & (TILES - 1)] >= lowest;
 }
@@ -146,7 +147,7 @@ DEVICE_CALL uint64_t own_token_bits(int id) {
     return (uint64_t)bits_of(draft_prob) << 32 | bits_of(element_of(logits, position % SIZE));
 }
 
-INLINE TokenValues row_token(Row *row, int id) {
+INLINE TokenValues backend_token(Row *row, int id) {
     const uint64_t bits = cluster_total(FOR_DTYPE(row, own_token_bits, id));
     return TokenValues{float_of((uint32_t)bits), float_of((uint32_t)(bits >> 32))};
 }

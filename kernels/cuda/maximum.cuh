@@ -140,6 +140,8 @@ DEVICE float scan_slice(float rough_scale) {
 DEVICE GroupKeys find_group_keys(const Row *row) {
     OnChip *chip = on_chip();
     float min = 0.0F;
+    ASSERT(!is_all_patches() || owns_scratch(TILE_KEYS));
+    take_scratch(TILE_MAXIMA);
     if (is_all_patches()) {
         NO_UNROLL
         for (int tile = thread_index(); tile < TILES; tile += THREADS)
@@ -158,11 +160,10 @@ DEVICE GroupKeys find_group_keys(const Row *row) {
     return keys;
 }
 
-INLINE float row_max(Row *row) {
+INLINE float backend_max(Row *row) {
     OnChip *chip = on_chip();
     GroupKeys keys = find_group_keys(row);
-    row->peers_may_read = cluster_blocks() > 1;
-    if (row->peers_may_read) keys = merge_groups(keys);
+    if (cluster_blocks() > 1) keys = merge_groups(keys);
     uint32_t key = 0;
     UNROLL
     for (uint32_t each : keys.at) key = larger_key(key, each);
@@ -179,10 +180,8 @@ INLINE float row_max(Row *row) {
         if (lane_index() == 0) chip->rough_total = total;
     }
     block_sync(); // the counts and the total are complete
-    if (is_all_patches() && fabsf(row->max) <= FLT_MAX) {
+    if (is_all_patches() && fabsf(row->max) <= FLT_MAX)
         FOR_DTYPE(row, try_to_list, KEEP_ALL, row->max);
-        row->peers_may_read = false;
-    }
     return row->max;
 }
 
@@ -199,7 +198,7 @@ DEVICE_CALL RoundingErrors find_rounding_errors(RoundingTest test) {
 }
 
 // Wider dtypes all take the float32 kernel.
-INLINE RoundingErrors row_rounding(Row *row, const RoundingTest *test) {
+INLINE RoundingErrors backend_rounding(Row *row, const RoundingTest *test) {
     return row->dtype == SAMPLER_FLOAT32 ? find_rounding_errors(*test) : RoundingErrors{0, 0};
 }
 
@@ -223,9 +222,6 @@ DEVICE_CALL bool own_draft_is_sound() {
     return sound;
 }
 
-INLINE bool row_draft_is_sound(Row *row) {
-    row->peers_may_read = false;
-    return cluster_total(!own_draft_is_sound()) == 0;
-}
+INLINE bool backend_draft_is_sound(Row *) { return cluster_total(!own_draft_is_sound()) == 0; }
 
 #endif

@@ -138,6 +138,7 @@ DEVICE void work_out_logits(const Patches *patches, int vector_shift) {
 DEVICE_CALL bool build_patches(int words, int vector_shift) {
     const Patches *patches = &on_chip()->patches;
     for (int word = thread_index(); word < words; word += THREADS) patches->touched[word] = 0;
+    if (is_all_patches()) take_scratch(TILE_KEYS);
     for (int tile = thread_index(); tile < TILES && is_all_patches(); tile += THREADS)
         on_chip()->tile_keys[tile] = key_of(-INFINITY);
     block_sync(); // the bitmap is clear before any bit is set

@@ -57,8 +57,8 @@ DEVICE uint64_t merge_rough_shares(float scale, float max) {
     const int blocks = cluster_blocks();
     uint64_t total = 0;
     if (peer < blocks && fabsf(max * scale) < LARGEST_ANCHOR / 2) {
-        const RoughShare *shares =
-            &chip_among(blocks, peer)->rough_shares[lane_index() * SHARES_PER_LANE % WARPS];
+        const OnChip *chip = blocks > 1 ? published_chip(peer) : on_chip();
+        const RoughShare *shares = &chip->rough_shares[lane_index() * SHARES_PER_LANE % WARPS];
         UNROLL
         for (int i = 0; i < SHARES_PER_LANE; i++)
             total +=

@@ -9,6 +9,7 @@
 
 #include "vectors.cuh"
 
+#include "../common/ownership.h"
 #include "../common/primitives.h"
 #include "../common/priority.h"
 #include "../common/task.h"
@@ -94,6 +95,19 @@ typedef struct alignas(16) {
     Priority by_id[FINALISTS];
 } Finalists;
 
+// The parts of OnChip that serve several uses.
+typedef enum { TILE_ROOM = 1, BIN_ROOM = 2, FINALIST_ROOM = 4 } Room;
+
+typedef enum {
+    TILE_KEYS = USE_OF(TILE_ROOM),
+    TILE_MAXIMA = USE_OF(TILE_ROOM),
+    STAGED_TOKENS = USE_OF(BIN_ROOM | FINALIST_ROOM),
+    SEARCH_BINS = USE_OF(BIN_ROOM),           // a histogram, for one step of a search
+    SEGMENT_TOTALS = USE_OF(BIN_ROOM),        // from the kept set's total to the draw
+    SORTED_LIST = USE_OF(FINALIST_ROOM),      // all of a short list
+    SEARCH_FINALISTS = USE_OF(FINALIST_ROOM), // what a search has left of a long one
+} ScratchUse;
+
 typedef struct {
     // Written once, at the start.
     Task task;
@@ -148,6 +162,9 @@ typedef struct {
     uint32_t hot_count;
     uint32_t finalist_count;
     uint32_t patch_count;
+
+    Owners owners;                // only thread 0 writes and reads it
+    bool peers_may_read[THREADS]; // see cluster.cuh
 } OnChip;
 
 static_assert(sizeof(OnChip) <= 49 << 10, "two blocks fit the 100 KB of a consumer card's SM");
@@ -155,15 +172,24 @@ static_assert((int)OPERAND_COUNT <= THREADS, "a thread fills in each operand");
 
 DEVICE OnChip *on_chip() { return (OnChip *)block_memory(); }
 
+// A block's threads all go through the same uses, so the first keeps the record for them all.
+DEVICE void take_scratch(ScratchUse use) {
+    if (ASSERTS_ON && thread_index() == 0) take_rooms(&on_chip()->owners, use);
+}
+
+DEVICE bool owns_scratch(ScratchUse use) {
+    return thread_index() != 0 || owns_rooms(&on_chip()->owners, use);
+}
+
 struct Row {
     int dtype;         // a constant once the kernel is inlined
     float rough_scale; // of the weights that row_max sums roughly, or 0
     float max;
     bool saw_bad_id; // in this thread
-    // Peers read a block's settings and maxima, so it must not exit before another cluster barrier.
-    // The first primitive after row_max always passes one.
-    bool peers_may_read;
+    Protocol protocol;
 };
+
+INLINE Protocol *row_protocol(Row *row) { return &row->protocol; }
 
 // Calls the version of a function for the row's dtype.
 #define FOR_DTYPE(row, function, ...)                                                              \
@@ -178,9 +204,7 @@ struct Row {
 DEVICE uint32_t key_keeping_nan(float value) { return value == value ? key_of(value) : KEY_OF_NAN; }
 
 DEVICE int cluster_blocks() { return 1 << on_chip()->cluster_shift; }
-DEVICE const OnChip *chip_among(int blocks, int peer) {
-    return blocks > 1 ? cluster_peer(on_chip(), peer) : on_chip();
-}
+
 DEVICE const Strip *strip(OperandId id) { return task_strip(&on_chip()->task, id); }
 
 DEVICE bool is_all_patches() { return strip(ARG_ALLOWED_IDS)->given; }

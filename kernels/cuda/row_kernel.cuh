@@ -22,9 +22,9 @@ DEVICE void prefetch_start(OperandId id) {
 template <int DTYPE>
 DEVICE void copy_first_blocks_task(const Launch *launch, int block_in_cluster) {
     OnChip *chip = on_chip();
-    cluster_publish(); // the first block has started, and has filled its task
+    CLUSTER_PUBLISH(); // the first block has started, and has filled its task
     if (block_in_cluster == 0) return;
-    const OnChip *first = cluster_peer(chip, 0);
+    const OnChip *first = published_chip(0);
     const int id = thread_index();
     if (id < FIRST_VECTOR_ARG)
         chip->task.settings[id] = first->task.settings[id];
@@ -122,12 +122,13 @@ DEVICE float rough_scale(const Job *job) {
 template <int DTYPE>
 KERNEL(THREADS, BLOCKS_PER_SM)
 void row_kernel(KERNEL_PARAMETER Launch launch) {
+    join_cluster();
+    if (ASSERTS_ON && thread_index() == 0) disown_rooms(&on_chip()->owners);
     const bool in_range = read_task<DTYPE>(&launch);
     const bool saw_bad_id = in_range && !prepare_edits<DTYPE>(&launch);
-    Row row = {DTYPE, in_range ? rough_scale(&launch.job) : 0.0F, 0.0F, saw_bad_id,
-               launch.settings_may_change};
+    Row row = {DTYPE, in_range ? rough_scale(&launch.job) : 0.0F, 0.0F, saw_bad_id, {}};
     run_row(&row, &launch.job, &on_chip()->task, in_range);
-    if (row.peers_may_read) cluster_sync(); // no block exits while a peer reads its memory
+    leave_cluster();
 }
 
 // verify_draft's second launch: a thread to each request.

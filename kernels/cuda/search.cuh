@@ -12,6 +12,7 @@ DEVICE bool choose_finalists() {
     const Priority cut = chip->query.cut;
     const Range range = chip->search.range;
     const uint64_t compared_bits = chip->search.compared_bits;
+    take_scratch(SEARCH_FINALISTS);
     uint32_t chosen = 0;
     UNROLL
     for (int i = 0; i < TOKENS_PER_THREAD; i++) {
@@ -26,7 +27,7 @@ DEVICE bool choose_finalists() {
     }
     block_sync(); // the finalists are all there
     const int count = (int)chip->finalist_count;
-    if (count <= FINALISTS) sort_finalists(chip->finalists.unsorted, count);
+    if (count <= FINALISTS) sort_finalists(SEARCH_FINALISTS, chip->finalists.unsorted, count);
     block_sync(); // they are sorted, and their count is read
     if (thread_index() == 0) chip->finalist_count = 0;
     return count <= FINALISTS;

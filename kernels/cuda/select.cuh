@@ -50,7 +50,7 @@ DEVICE uint32_t more_groups(const Measure *measure, uint32_t groups) {
 }
 
 // A search that ends beyond the list would end among tokens too light for the bounds.
-INLINE Bounds row_estimate(Row *row, Measure measure, uint64_t share, Priority within) {
+INLINE Bounds backend_estimate(Row *row, Measure measure, uint64_t share, Priority within) {
     const uint64_t total = on_chip()->rough_total;
     if (total == 0 || measure.scale != row->rough_scale || measure.prescale != 1.0F)
         return Bounds{0, 0};
@@ -131,9 +131,8 @@ DEVICE Priority cut_among_ties(Row *row, uint64_t count) {
     return priority_of(fminf(background, row->max), (int)(count + count / 2));
 }
 
-INLINE Priority row_select(Row *row, Measure measure, uint64_t target, Priority within,
-                           uint64_t whole) {
-    row->peers_may_read = false;
+INLINE Priority backend_select(Row *row, Measure measure, uint64_t target, Priority within,
+                               uint64_t whole) {
     uint32_t groups = is_listed(within) ? 0 : groups_to_list(&measure, target, whole, row->max);
     do {
         if (groups > 0) {

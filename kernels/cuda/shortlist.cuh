@@ -12,6 +12,7 @@ DEVICE bool is_sorted(Priority cut) { return on_chip()->sorted_floor <= cut; }
 // Neighbouring tiles stay neighbours, so that loads still coalesce when most tiles are hot.
 DEVICE void list_hot_tiles(float lowest) {
     OnChip *chip = on_chip();
+    ASSERT(owns_scratch(TILE_MAXIMA));
     uint32_t votes[TILES_PER_THREAD];
     uint32_t count = 0;
     UNROLL
@@ -96,6 +97,7 @@ DEVICE void collect_hot_tiles(Priority *found, Range range) {
 template <int DTYPE>
 DEVICE int collect_slice(Range range) {
     OnChip *chip = on_chip();
+    if (chip->cluster_shift > 0) take_scratch(STAGED_TOKENS);
     Priority *found = chip->cluster_shift == 0 ? chip->list : chip->staged;
     if (thread_index() == 0) chip->staged_count = 0;
     list_hot_tiles(priority_value(range.lowest));
@@ -115,6 +117,7 @@ DEVICE void push_staged(int count) {
     constexpr int TEAM = THREADS / LARGEST_CLUSTER;
     constexpr int AT_ONCE = 4;
     OnChip *chip = on_chip();
+    ASSERT(owns_scratch(STAGED_TOKENS));
     const int peer = (int)((uint32_t)thread_index() / TEAM);
     const int member = thread_index() & (TEAM - 1);
     const bool pushes = peer < cluster_blocks() && count > 0;
@@ -143,14 +146,14 @@ DEVICE_CALL bool list_range(Range range, bool is_cut) {
     if (cluster_blocks() > 1) {
         if (chip->list_used) {
             if (thread_index() == 0) chip->pushed = 0;
-            cluster_sync(); // every block is done with its old list
+            CLUSTER_SYNC(); // every block is done with its old list
         }
         push_staged(count);
-        cluster_sync(); // every list is complete
+        CLUSTER_SYNC(); // every list is complete
         count = (int)chip->pushed;
     }
     const bool fits = count <= LIST_CAPACITY;
-    if (count <= FINALISTS) sort_finalists(chip->list, count);
+    if (count <= FINALISTS) sort_finalists(SORTED_LIST, chip->list, count);
     if (thread_index() == 0) {
         chip->listed = count;
         chip->list_range = range;

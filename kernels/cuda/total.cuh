@@ -75,7 +75,7 @@ DEVICE_CALL uint64_t weigh_row(bool by_segment) {
         measure.kind == MEASURE_LOGITS && chip->query.cut == KEEP_ALL && !chip->edited;
     const int shift = segment_shift();
     uint64_t total = 0;
-    if (by_segment) clear_bins();
+    if (by_segment) clear_bins(SEGMENT_TOTALS);
     for (int chunk = warp_index() * CHUNK; chunk < slice->vectors; chunk += WARPS * CHUNK) {
         const int first = chunk + lane_index();
         const uint64_t amount =
@@ -104,9 +104,8 @@ DEVICE bool suits_list(const Measure *measure, bool for_draw) {
     return measure->kind != MEASURE_RESIDUAL && !(for_draw && strip(OUT_TOKENS)->length != 1);
 }
 
-INLINE uint64_t row_total(Row *row, Measure measure, Priority cut, bool is_kept_set) {
+INLINE uint64_t backend_total(Row *row, Measure measure, Priority cut, bool is_kept_set) {
     const bool for_draw = is_kept_set && strip(OUT_TOKENS)->given;
-    row->peers_may_read = false;
     if (suits_list(&measure, for_draw)) {
         if (cut > KEEP_ALL && !is_sorted(cut)) FOR_DTYPE(row, try_to_list, cut, row->max);
         if (is_sorted(cut))

@@ -108,7 +108,7 @@ DEVICE void scatter_list(const Output *output, Priority cut) {
     }
 }
 
-INLINE void row_write(Row *row, const Output *output, Priority cut) {
+INLINE void backend_write(Row *row, const Output *output, Priority cut) {
     // The list does not tell 0.0 from -0.0.
     const bool may_copy_zero =
         output->kind == OUTPUT_LOGITS && priority_value(cut) <= 0.0F && row->max >= 0.0F;
@@ -135,7 +135,7 @@ DEVICE void write_top_range(const Output *output, Range range, int first_place, 
 }
 
 // A token for each thread at a time, as the work of placing grows with the square of their number.
-INLINE void row_write_top(Row *row, const Output *output, int count) {
+INLINE void backend_write_top(Row *row, const Output *output, int count) {
     // A place stays empty where the row changes meanwhile.
     for (int place = thread_index(); place < count && on_chip()->block_in_cluster == 0;
          place += THREADS)

@@ -17,7 +17,7 @@ MODULE = "_emulated"
 # A real sanitizer takes the place of the emulator's own checks of plain loads and stores.
 SANITIZED = bool(os.environ.get("SAMPLER_SANITIZE"))
 
-COMMON_FLAGS = ["-fPIC", f"-I{HERE / 'include'}"]
+COMMON_FLAGS = ["-fPIC", "-DSAMPLER_ASSERTS", "-DSAMPLER_OBSERVED", f"-I{HERE / 'include'}"]
 CXX_FLAGS = ["-std=gnu++17", "-O2", "-g1", "-fvisibility=hidden", "-Wall", "-Wextra"]
 KERNEL_FLAGS = ["-x", "c++", "-include", str(HERE / "intrinsics.h"), "-fno-exceptions"]
 KERNEL_FLAGS += ["-march=native", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing"]

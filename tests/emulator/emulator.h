@@ -46,6 +46,9 @@ struct Counters {
     int64_t waits, copies, pinned_buffers;
     int64_t allocations, events; // made less freed
     int64_t contexts;            // a bit for each device that was made current
+    // From kernels/common/observer.h, on either back end. The first three are the last row's.
+    uint64_t low_bound, high_bound, whole_total;
+    int64_t whole_totals, early_draws;
 };
 
 extern Settings settings;

@@ -2,8 +2,11 @@
 #ifndef SAMPLER_CUDA_INTRINSICS_CUH
 #define SAMPLER_CUDA_INTRINSICS_CUH
 
-#include "../../kernels/cuda/launch_shape.h"
+#define ASSERTION_FAILED(text) emulator::require(false, text)
+
 #include "device_api.h"
+
+#include "../../kernels/cuda/launch_shape.h"
 
 #include <cuda_runtime_api.h>
 #include <initializer_list>
