@@ -29,6 +29,7 @@ INLINE uint16_t bfloat16_from(float value) {
     return (uint16_t)((bits + 0x7FFFU + ((bits >> 16) & 1)) >> 16);
 }
 
+// A float16 has 13 fewer fraction bits than a float, and its exponent's bias is 112 less.
 INLINE float float16_value(uint16_t bits) {
     const uint32_t magnitude = (uint32_t)(bits & 0x7FFFU) << 13;
     const float value = magnitude >= 0x0F800000U ? float_of(magnitude | 0x7F800000U)
@@ -41,8 +42,8 @@ INLINE uint16_t float16_from(float value) {
     if (value != value) return 0x7E00U;
     const uint32_t sign = (bits_of(value) >> 16) & 0x8000U;
     const uint32_t bits = bits_of(value) & 0x7FFFFFFFU;
-    if (bits >= 0x47800000U) return (uint16_t)(sign | 0x7C00U);
-    // Floats just above 0.5 are spaced as float16's subnormals are, so the addition rounds.
+    if (bits >= 0x47800000U) return (uint16_t)(sign | 0x7C00U); // from 2^16 up: infinity
+    // Under 2^-14 it is subnormal. Floats just above 0.5 have that spacing, so the addition rounds.
     if (bits < 0x38800000U) return (uint16_t)(sign | (bits_of(float_of(bits) + 0.5F) & 0x7FFU));
     return (uint16_t)(sign | ((bits - 0x38000000U + 0xFFFU + ((bits >> 13) & 1)) >> 13));
 }

@@ -20,7 +20,8 @@ INLINE Priority min_p_cut(const Job *job, float max, float temperature, float mi
 }
 
 // The shortest cut that has top_p's share of the weight that `base` keeps, or `within` if that is
-// shorter. Bounds on that weight will do where both give one cut.
+// shorter. Bounds on that weight are tried first. The cut for the upper bound is the answer if,
+// without its last token, it falls short for the lower bound too.
 INLINE Priority top_p_cut(Row *row, Measure weights, uint64_t top_p, Priority base,
                           Priority within) {
     Bounds total = {0, 0};
@@ -35,7 +36,8 @@ INLINE Priority top_p_cut(Row *row, Measure weights, uint64_t top_p, Priority ba
     }
 }
 
-// A cut below which every weight is exactly 0, as those under 2^-125.5, or e^-87, are.
+// A cut below which every weight is exactly 0. Weights are 0 under 2^-125.5, which is e^-87, and 90
+// leaves room for rounding.
 INLINE Priority weightless_cut(const Job *job, float max, float temperature) {
     if (!job->from_logits) return cut_at_value(next_above(0.0F));
     return shorter_cut(KEEP_ALL, cut_at_value(max - 90.0F * temperature));
@@ -50,8 +52,8 @@ INLINE Priority kept_cut(Row *row, const Job *job, const Setting *settings, floa
     const bool needs_all_k = has_top_p && filters.top_p_after_top_k && !filters.top_p_after_min_p;
     Priority searched = needs_all_k ? KEEP_ALL : by_min_p;
     if (filters.top_k > 0) {
-        // Masked rows have a great many tokens of no weight. Only two functions show which of those
-        // are kept, and a nucleus holds none.
+        // A masked row has a great many tokens of no weight, which are slow to search. They can be
+        // left out, unless mask_logits or logprobs would show that. top_p drops them anyway.
         if (has_top_p ||
             (job->function != FUNCTION_MASK_LOGITS && job->function != FUNCTION_LOGPROBS)) {
             const float hottest = fmaxf(filters.temperature, settings[ARG_TEMPERATURE].real);

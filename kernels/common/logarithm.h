@@ -21,6 +21,7 @@ INLINE Logarithm logarithm_of(uint64_t count, int exponent) {
     const float excess =
         (float)(int64_t)(count - ((uint64_t)1 << nearest)) * power_of_two(-nearest);
     const float s = excess / (2.0F + excess); // in [-1/7, 1/5]; ln(1 + excess) is 2 atanh(s)
+    // Taylor's series up to s^9. The next term is under 4e-9.
     const float square = s * s;
     float series = fmaf(square, 2.0F / 9, 2.0F / 7);
     series = fmaf(square, series, 2.0F / 5);
@@ -33,6 +34,7 @@ INLINE Logarithm logarithm_of(uint64_t count, int exponent) {
 INLINE double precise_log(float value) {
     ASSERT(value > 0.0F && value <= 1.0F);
     const uint32_t bits = bits_of(value * 0x1p64F);
+    // 214 is the exponent's bias of 127, the 23 bits of the fraction, and the 64 above.
     const Logarithm parts = logarithm_of((bits & 0x7FFFFFU) | 0x800000U, (int)(bits >> 23) - 214);
     return parts.twos * LN_2 + parts.rest;
 }

@@ -22,8 +22,8 @@ typedef struct {
     float log_total; // for LOGPROBS
 } Output;
 
-// The sum that weights are divided by: total * e^lead. A sink that outweighs the largest token
-// leads, so that the sum stays in range.
+// The sum that weights are divided by: total * e^lead. The lead is 0 unless a sink outweighs the
+// largest token. Then it is the gap between the two, which keeps the total in range.
 typedef struct {
     uint64_t total;
     float lead;
@@ -62,7 +62,8 @@ INLINE Output output_probs(Measure measure, Normaliser normaliser) {
 }
 
 INLINE Output output_logprobs(Measure measure, Normaliser normaliser, float temperature) {
-    // The first token alone weighs a unit, and none more, unless the row changed during the call.
+    // The first token weighs one unit and no token more, so a total lies between 1 and 2^24 + 1
+    // units. Only a row that changed during the call gives another.
     const bool is_possible = normaliser.total - UNIT_WEIGHT <= UNIT_WEIGHT << 24;
     const Logarithm log =
         logarithm_of(is_possible ? normaliser.total : UNIT_WEIGHT, -FRACTION_BITS);

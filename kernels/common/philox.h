@@ -9,7 +9,7 @@ typedef struct {
     uint64_t seed;
     uint64_t offset;
     uint64_t uniform;
-    uint32_t subsequence;
+    uint32_t subsequence; // tells apart rows that have one seed
     uint32_t first_draw;
     bool uniform_given;
 } Randomness;
@@ -22,6 +22,7 @@ INLINE uint64_t philox_fraction(uint64_t seed, uint64_t offset, uint32_t subsequ
     uint32_t word1 = (uint32_t)(offset >> 32);
     uint32_t word2 = subsequence;
     uint32_t word3 = draw;
+    // The multipliers and the steps of the key are the paper's.
     for (int round = 0; round < 10; round++) {
         const uint64_t product0 = (uint64_t)0xD2511F53U * word0;
         const uint64_t product2 = (uint64_t)0xCD9E8D57U * word2;
@@ -32,7 +33,7 @@ INLINE uint64_t philox_fraction(uint64_t seed, uint64_t offset, uint32_t subsequ
         key0 += 0x9E3779B9U;
         key1 += 0xBB67AE85U;
     }
-    return ((uint64_t)word1 << 32 | word0) >> 11 << 11;
+    return ((uint64_t)word1 << 32 | word0) >> 11 << 11; // the 53 bits that a double holds
 }
 
 INLINE uint64_t random_fraction(const Randomness *random, uint32_t draw) {

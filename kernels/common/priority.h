@@ -11,13 +11,13 @@ typedef uint64_t Priority;
 #define ID_BITS 24
 #define LAST_ID 0xFFFFFF
 
-// Keeps every token but those at -inf.
+// Keeps every token but those at -inf: this is the key of -FLT_MAX.
 #define KEEP_ALL ((Priority)0x00800000U << ID_BITS)
 
 // The floor of a shortlist that stands for no cut: above every priority.
 #define NOTHING_LISTED UINT64_MAX
 
-// Integers in the order of the floats.
+// A float's key: unsigned integers in the same order as the floats.
 INLINE uint32_t key_of(float value) {
     const uint32_t bits = bits_of(value + 0.0F); // the addition turns -0.0 into 0.0
     return bits ^ ((uint32_t)((int32_t)bits >> 31) | 0x80000000U);

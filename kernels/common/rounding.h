@@ -8,7 +8,7 @@
 
 // How far a gap may move, in temperatures: a probability then moves by a thousandth of itself.
 #define GAP_TOLERANCE 0x1p-10F
-// Tokens more temperatures than this below the first weigh under 1e-7 of it.
+// Tokens more temperatures than this below the first weigh at most e^-16 of it, or 1.1e-7.
 #define LIKELY_GAP 16.0F
 
 INLINE bool is_wider_than_float32(int dtype) {

@@ -10,7 +10,7 @@ HOST_INLINE bool is_softmax(const Job *job) {
     return job->function == FUNCTION_SOFTMAX || job->function == FUNCTION_LOG_SOFTMAX;
 }
 
-// At temperature 0 one token is kept, and any temperature gives it all the weight.
+// At temperature 0 only one token is kept. It has all the weight at any temperature, so 1 will do.
 INLINE float weighing_temperature(float temperature) {
     return temperature == 0.0F ? 1.0F : temperature;
 }

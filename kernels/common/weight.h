@@ -44,13 +44,15 @@ INLINE Measure measure_count(void) {
 }
 
 // Logits and temperature are first scaled by a power of two, so that neither x - max nor
-// 1 / temperature overflows where the true quotient is finite.
+// 1 / temperature overflows where the true quotient is finite. The thresholds only need to be far
+// from both ordinary values and float32's limits of 2^-126 and 2^128.
 INLINE float prescale_for(float max, float temperature) {
     if (temperature > 0x1p100F || (temperature > 1.0F && max > 0x1p100F)) return 0.25F;
     return temperature < 0x1p-100F && fabsf(max) < 0x1p90F ? 0x1p32F : 1.0F;
 }
 
-// The floor only applies beside a maximum so large that every gap overflows anyway.
+// The floor keeps 1 / temperature finite. It is only reached where the maximum is too large to
+// scale up, and then every smaller logit has no weight with or without it.
 INLINE float prescaled_temperature(float temperature, float prescale) {
     const float scaled = temperature * prescale;
     return scaled > 0x1p-120F ? scaled : 0x1p-120F;
@@ -66,8 +68,8 @@ INLINE Measure measure_logits(float max, float temperature) {
     return measure;
 }
 
-// Brings the largest weight into [0.5, 1). Only extreme ones take two steps, as the first must not
-// make any weight that matters underflow.
+// Brings the largest weight into [0.5, 1). One factor cannot reach from either end of float32's
+// range, so there a prescale goes first.
 INLINE Measure measure_given(float max) {
     const float prescale = max < 0x1p-64F ? 0x1p64F : max > 0x1p64F ? 0x1p-64F : 1.0F;
     const int exponent = (int)(bits_of(max * prescale) >> 23) - 126;
@@ -79,22 +81,24 @@ enum { MOST_INTERLEAVED = 8 };
 
 // Replaces each of `count` gaps <= 0 with 2^(gap * scale), within a relative 2e-7. That is exactly
 // 1 for a gap of 0, and exactly 0 under 2^-125.5 and for -inf and NaN. It is not monotonic, so
-// tokens are ranked by logit. The steps of several gaps alternate, as each step waits for the one
-// before.
+// tokens are ranked by logit. Each step waits for the one before, so several gaps take their steps
+// in turn.
 INLINE void exp2_of_products(Floats *gaps, int count, Floats scale) {
     ASSERT(count <= MOST_INTERLEAVED);
-    const float coefficients[] = {0x1.3cea88p-7F, 0x1.c6b752p-5F, 0x1.ebf9bcp-3F, 0x1.62e42ap-1F,
-                                  1.0F};
+    // From tools/polynomials.py, but for the last bits of the last. The constant term comes first.
+    const float coefficients[] = {1.0F,           0x1.62e42ap-1F, 0x1.ebf9bcp-3F,
+                                  0x1.c6b752p-5F, 0x1.3cea88p-7F, 0x1.5bba18p-10F};
     Floats rounded[MOST_INTERLEAVED];
     Floats fractions[MOST_INTERLEAVED];
     Floats powers[MOST_INTERLEAVED];
     for (int i = 0; i < count; i++) rounded[i] = fused(gaps[i], scale, splat(ROUNDER));
     for (int i = 0; i < count; i++)
         fractions[i] = fused(gaps[i], scale, splat(ROUNDER) - rounded[i]);
-    for (int i = 0; i < count; i++) powers[i] = splat(0x1.5bba18p-10F);
-    for (int step = 0; step < 5; step++)
+    for (int i = 0; i < count; i++) powers[i] = splat(coefficients[5]);
+    for (int power = 4; power >= 0; power--)
         for (int i = 0; i < count; i++)
-            powers[i] = fused(fractions[i], powers[i], splat(coefficients[step]));
+            powers[i] = fused(fractions[i], powers[i], splat(coefficients[power]));
+    // The whole part goes into the exponent's bits. From -125 up, that leaves a normal float.
     for (int i = 0; i < count; i++)
         gaps[i] = or_zero(at_least(rounded[i], splat(ROUNDER - 125.0F)),
                           as_floats(as_words(powers[i]) + (as_words(rounded[i]) << 23)));
@@ -136,7 +140,9 @@ typedef struct {
     Words low;
 } Tally;
 
-// Floats near these are 2^-19 and 2^-39 apart. Their sum is a float too, so the split is exact.
+// Floats near these are 2^-19 and 2^-39 apart. So adding the first rounds a weight to 19 fraction
+// bits, and adding the second rounds what that left out to 39. Their sum is a float too, which
+// makes the split exact.
 #define HIGH_ROUNDER 0x1.8p4F
 #define LOW_ROUNDER 0x1.8p-16F
 

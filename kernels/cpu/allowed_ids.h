@@ -47,7 +47,7 @@ static bool enter_allowed(Row *row) {
     return true;
 }
 
-// Stands for the first pass, and returns what row_max does.
+// Takes the place of the first pass, and returns what row_max does.
 static float list_allowed(Row *row) {
     if (!enter_allowed(row) || !record_edits(row)) return float_of(OUT_OF_RANGE_BITS);
     work_out_patches(row);

@@ -5,14 +5,18 @@
 #include "total.h"
 
 enum {
-    // A table of running totals costs about as much for this many tokens as one draw without it.
+    // Tuned: draw_many's tables cost about as much as 8 calls of draw_one, plus one for each 128
+    // tokens.
+    MOST_LONE_DRAWS = 8,
     TOKENS_PER_LONE_DRAW = 128,
+    // Random numbers made at once, so that their loop vectorises.
     DRAW_BATCH = 64,
-    // In a longer flat row, half of all draws fall too near a boundary for a rough total.
+    // A draw's doubt averages a third of 2^-ROUGH_BITS of the total, on either side of a token. So
+    // in a flat row of 3/4 * 2^19 tokens, half of all draws need the exact total too.
     LONGEST_ROUGH_FLAT_ROW = 400000,
 };
 
-// The first of `count` running totals that reaches the target, as the last one does.
+// The first of `count` running totals that reaches the target. The last one is taken to reach it.
 INLINE int first_reaching(const uint64_t *running, int count, uint64_t target) {
     int first = 0;
     for (; count > 1; count -= count / 2)
@@ -103,7 +107,7 @@ INLINE void backend_draw(Row *row, Measure measure, Priority cut, uint64_t total
     const Strip *tokens = task_strip(row->task, OUT_TOKENS);
     const Walk walk = walk_to_weigh(row, cut);
     // A total of 0 is only found where the row changed meanwhile.
-    if (tokens->length > 8 + walk.length / TOKENS_PER_LONE_DRAW && total > 0) {
+    if (tokens->length > MOST_LONE_DRAWS + walk.length / TOKENS_PER_LONE_DRAW && total > 0) {
         draw_many(row, &walk, &measure, total, *random, *tokens);
         return;
     }
@@ -113,8 +117,9 @@ INLINE void backend_draw(Row *row, Measure measure, Priority cut, uint64_t total
     }
 }
 
-// The target's place in its chunk is u times the weight from that chunk on, less 1 - u times the
-// weight before it. So errors count least where u is near either end.
+// Draws from a rough total. Counted from the start of its chunk, the target is u times the weight
+// from that chunk on, less 1 - u times the weight before it. Each of the two may be off by the
+// rough error, and together they give the doubt.
 INLINE bool backend_draw_early(Row *row, Measure measure, Priority cut, const Randomness *random) {
     const Strip *tokens = task_strip(row->task, OUT_TOKENS);
     if (cut != KEEP_ALL || tokens->length != 1 || !repays_rough_total(row, &measure)) return false;

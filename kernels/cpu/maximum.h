@@ -5,7 +5,8 @@
 #include "load.h"
 #include "scan.h"
 
-// In a batch rows come from far, and the hardware alone does not fetch far enough ahead.
+// Tuned: bytes to prefetch ahead. A batch's rows come from main memory, and the hardware alone does
+// not fetch far enough ahead.
 enum { FIRST_PASS_LEAD = 4096 };
 
 typedef struct {
@@ -17,7 +18,8 @@ typedef struct {
 // either side. Loads that straddle cache lines would take half as long again, so it loads aligned
 // vectors, and joins the two that reach out of the chunk.
 INLINE void scan_inner_chunks(int dtype, bool hides_tokens, Row *row, int end, Extremes *extremes) {
-    const bool in_pairs = dtype == SAMPLER_BFLOAT16 && !hides_tokens; // so few loads may straddle
+    const bool in_pairs =
+        dtype == SAMPLER_BFLOAT16 && !hides_tokens; // half the loads, so not aligned
     const int skew = in_pairs ? 0 : aligned_start(dtype, row->logits.data);
     const Flags leading = flags_of_bits(ALL_FLAGS << (LANES - skew));
     Source source = row_source(dtype, row, hides_tokens, CHUNK + skew);
@@ -69,7 +71,8 @@ INLINE void scan_chunk(Row *row, int chunk, Extremes *extremes) {
     extremes->max = maximum(extremes->max, maxima);
 }
 
-// Patched tokens join tiles of their chunks once the first pass has brought the row into the cache.
+// Works out the patches, now that the first pass has brought the row into the cache, and raises a
+// tile's maximum for each. Any tile of the token's chunk will do.
 INLINE void merge_patches(Row *row, Extremes *extremes) {
     const Patches patches = row->patches;
     float *tile_maxima = row->tile_maxima;
@@ -113,8 +116,9 @@ INLINE void scan_inner_logits(Row *row, int end, Extremes *extremes) {
         scan_converted_chunks(false, row, end, extremes);
 }
 
-// Returns false for NaN or a negative weight. Its findings are its own: the last chunk's padding of
-// -inf has a sign, and scans whose signs go unread compile to no work for them.
+// Returns false for NaN or a negative weight. It starts new findings for two reasons. The -inf that
+// pads a last chunk must not count as negative. And where nobody reads the signs, as with logits,
+// the compiler drops the work of collecting them.
 INLINE bool scan_inner_weights(Row *row, int end, Extremes *extremes) {
     Extremes inner = {extremes->max, no_findings()};
     if (row->is_buffered)

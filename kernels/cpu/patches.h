@@ -7,6 +7,8 @@
 
 #include "../common/edits.h"
 
+// Entries past the last patch, which take the edits of banned tokens. They are used in turn, so
+// that one store need not wait for the one before.
 enum { SPARE_ENTRIES = 16 };
 
 typedef enum {
@@ -37,7 +39,8 @@ INLINE bool visit_each(PatchStep step, int dtype, const Row *row, OperandId sour
             continue;
         }
         if (step == MARK_TOKENS) {
-            // By the byte, as likely tokens share a few words and would wait for each other.
+            // A byte at a time: likely tokens lie in a few words, and updates of one word wait for
+            // each other.
             ((uint8_t *)patches.touched)[id / 8] |= (uint8_t)(1 << (id % 8));
             continue;
         }
@@ -45,7 +48,7 @@ INLINE bool visit_each(PatchStep step, int dtype, const Row *row, OperandId sour
         const int64_t up_to_here = (int64_t)(patches.touched[id / WORD_BITS] << (~id % WORD_BITS));
         const int own =
             patches.first_entries[id / WORD_BITS] + __builtin_popcountll((uint64_t)up_to_here) - 1;
-        // Banned tokens take turns with the spare entries, so that none waits for the last.
+        // The token's own bit is the sign of `up_to_here`. It is clear if the token is banned.
         const int spare = patches.count + (i & (SPARE_ENTRIES - 1));
         const uint32_t entry = (uint32_t)(spare + ((own - spare) & (int)(up_to_here >> 63)));
         patches.ids[entry] = (int32_t)id;
@@ -74,7 +77,8 @@ INLINE void visit_drafts(PatchStep step, const Row *row) {
     visit_each(step, SAMPLER_INT32, row, ARG_DRAFT_TOKENS, ids, 0, count);
 }
 
-// Counting as a request goes spares each position a visit to all those before it.
+// Draft tokens are counted as they are accepted, so that a position need not read all the earlier
+// ones.
 INLINE void count_draft(Drafts *drafts, int id) {
     const uint32_t place = drafts->places[id];
     if (place < (uint32_t)drafts->count && drafts->ids[place] == id) {
@@ -116,7 +120,8 @@ static bool enter_edited(Row *row) {
         count += __builtin_popcountll(touched[word]);
     }
     patches->count = first_entries[words] = count;
-    // An entry gets its id with its edits, unless the caller changes the ids meanwhile.
+    // record_edits gives each entry its id. If the caller changes the ids first, it may miss one,
+    // which must still be in range.
     memset(patches->ids, 0, (size_t)count * sizeof *patches->ids);
     return true;
 }

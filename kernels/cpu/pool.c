@@ -7,7 +7,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-// A helper is usually a row from the end, and going to sleep would take longer than that.
+// A helper usually has under a row left to do, and going to sleep would take longer than that. The
+// count is an estimate of that time.
 enum { YIELDS_BEFORE_SLEEP = 200 };
 
 typedef struct {

@@ -5,12 +5,13 @@
 #include "row.h"
 
 enum {
-    // So few values are all compared with each other, and the pivot is then nearly always right.
+    // Tuned: up to this many values are all compared with each other, which nearly always finds the
+    // boundary in one round. More are judged by a sample.
     FEW_VALUES = LANES < 4 ? 16 : 4 * LANES,
     PIVOT_SAMPLE = 16,
-    // Each round drops an eighth of at most 2^24 values, which 125 rounds end, or is poor; and
-    // every
-    // third poor one halves the 2^32 keys. More are only needed where the row changed meanwhile.
+    // A round is poor unless it drops an eighth of the values. 125 good rounds leave none of 2^24,
+    // which is doubled here for a margin. Every third poor round halves the 2^32 keys. More rounds
+    // are only needed where the row changed meanwhile.
     MOST_ROUNDS = 2 * 125 + 3 * 33,
 };
 
@@ -74,7 +75,8 @@ static float choose_pivot(const Measure *measure, Pile pile, uint64_t target, ui
     _Alignas(64) float sample[PIVOT_SAMPLE];
     const int stride = pile.count / PIVOT_SAMPLE;
     for (int i = 0; i < PIVOT_SAMPLE; i++) sample[i] = pile.values[i * stride + stride / 2];
-    // Leaning to the middle leaves the boundary in the smaller part.
+    // A pivot a little nearer the middle than the boundary leaves that in the smaller part. A fifth
+    // of the way is a tuned value.
     return estimate_boundary(measure, (Pile){sample, PIVOT_SAMPLE}, share * 0.8F + 0.1F);
 }
 

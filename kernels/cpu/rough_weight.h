@@ -8,19 +8,28 @@
 
 // A sum of up to 256 rough weights is within 2^-ROUGH_BITS, or 19 parts in 10^7, of the sum of
 // their unrounded exact ones. With 16, 8 and 4 lanes, one weight is off by at most 7, 4 and 6
-// parts, and is then rounded 13, 20 and 20 times, by 0.6 parts each.
-enum { ROUGH_BITS = 19, ROUGH_SUMS = LANES == 4 ? 4 : 2, ROUGH_AT_ONCE = LANES == 8 ? 2 : 8 };
+// parts, and is then rounded 13, 20 and 20 times, by 2^-24 or 0.6 parts each. That makes 15, 16 and
+// 18 parts.
+enum {
+    ROUGH_BITS = 19,
+    // Separate sums, so that no weight is rounded more often than that.
+    ROUGH_SUMS = LANES == 4 ? 4 : 2,
+    // Tuned: how many vectors are weighed at once.
+    ROUGH_AT_ONCE = LANES == 8 ? 2 : 8,
+};
 
-// 2^x is a power of two, times an entry of a table with one step a lane, times a polynomial for
-// the rest: Taylor's, economised. Its leading coefficient is moved into the table.
+// The exponent is counted in steps of 1 / LANES. 2^x is then a power of two, times one of LANES
+// entries of a table, times a polynomial for what is left of a step. tools/polynomials.py derives
+// that polynomial. Its leading coefficient is moved into the table, which saves a multiplication.
 #define STEP_LOG (LN_2 / LANES)
 #define ROUGH_DEGREE (LANES == 16 ? 2 : 3)
 
 typedef struct {
     Floats shift;
-    Floats lowest_gap;
+    Floats lowest_gap; // where weights stop falling: at 2^-80, far below what counts, yet normal
     Floats steps_per_gap;
-    Words table; // less each entry's own number, which comes back with the exponent
+    // Each entry is stored less its own steps_as_exponent, which a lookup adds back with the rest.
+    Words table;
 } RoughMeasure;
 
 INLINE double rough_coefficient(int power) {
@@ -37,8 +46,8 @@ INLINE Floats monic_coefficient(int power) {
 
 INLINE Words steps_as_exponent(Words steps) { return steps << (23 - highest_bit(LANES)); }
 
-// For logits with a prescale of 1.
 INLINE RoughMeasure rough_measure(const Measure *measure) {
+    ASSERT(measure->kind == MEASURE_LOGITS && measure->prescale == 1.0F);
     const double lead = rough_coefficient(0) / first_lane(monic_coefficient(0));
     _Alignas(64) float entries[LANES];
     _Alignas(64) uint32_t steps[LANES];
@@ -52,7 +61,7 @@ INLINE RoughMeasure rough_measure(const Measure *measure) {
                           as_words(load(entries)) - steps_as_exponent(as_words(load(steps)))};
 }
 
-// The steps of several vectors alternate, as each step waits for the one before.
+// Each operation waits for the one before, so several vectors take turns.
 INLINE void add_rough_weights(const RoughMeasure *measure, Source logits, int first, Floats *sums) {
     Floats rests[ROUGH_AT_ONCE];
     Floats rounded[ROUGH_AT_ONCE];
@@ -77,8 +86,9 @@ INLINE void add_rough_weights(const RoughMeasure *measure, Source logits, int fi
         sums[v % ROUGH_SUMS] = fused(polynomials[v], rounded[v], sums[v % ROUGH_SUMS]);
 }
 
-// In fixed point, for a multiple of ROUGH_AT_ONCE vectors.
+// In fixed point.
 INLINE uint64_t rough_total(const RoughMeasure *measure, Source logits, int count) {
+    ASSERT(count <= 256 && count % (ROUGH_AT_ONCE * LANES) == 0);
     Floats sums[ROUGH_SUMS];
     for (int v = 0; v < ROUGH_SUMS; v++) sums[v] = splat(0.0F);
     for (int i = 0; i < count; i += ROUGH_AT_ONCE * LANES)

@@ -13,12 +13,13 @@
 // run of likely tokens falls into many tiles.
 enum { CHUNK = 256, WORD_BITS = 64, CHUNK_WORDS = CHUNK / WORD_BITS };
 
-// Of a core's own cache.
+// An estimate of what a job can keep in a core's own cache, if that has 1 MB.
 enum { USABLE_CACHE_BYTES = 800 << 10 };
 
+// 16 KB of floats, which leaves room for their source in the first cache.
 enum { BUFFER_CHUNKS = 16 };
 
-// Listing one of allowed_ids costs about as much as reading this many tokens under a mask.
+// Tuned: listing one of allowed_ids costs about as much as reading this many tokens under a mask.
 enum { TOKENS_PER_LISTED = 48 };
 
 // Every token from some priority up, in id order. Once a filter has made this short, later steps
@@ -38,8 +39,9 @@ typedef struct {
     int32_t *ids;
     float *logits;
     int count;
-    // Where a row is all listed, every allowed token is a patch, and no step may visit all the
-    // words above. This has a bit for each word that was written; the others hold anything.
+    // Where a row is all listed, every allowed token is a patch, and clearing all of `touched`
+    // would take too long. So this has a bit for each of its words that was written. The others
+    // hold anything.
     uint64_t *written;
 } Patches;
 
@@ -134,7 +136,7 @@ INLINE void *take_scratch(Row *row, ScratchUse use) {
 
 INLINE void *carve(char *memory, size_t *used, size_t count, size_t size) {
     void *part = memory ? memory + *used : NULL;
-    // The extra lines keep the parts from starting in the same sets of the cache.
+    // Five extra lines, an odd number, keep the parts from starting in the same sets of the cache.
     *used += (count * size + 63) / 64 * 64 + 320;
     return part;
 }
@@ -199,7 +201,8 @@ static void close_list(Shortlist *list, ptrdiff_t length, Priority floor) {
     list->floor = floor;
 }
 
-// Steps that arithmetic holds up leave memory free to bring a little more of the next row.
+// Fetches a little more of the next row. Steps that are bound by arithmetic call this, as they
+// leave memory idle. Their numbers of bytes are tuned.
 INLINE void prefetch_upcoming(Row *row, int bytes) {
     if (row->upcoming_bytes < bytes) return;
     for (int byte = 0; byte < bytes; byte += 64) __builtin_prefetch(row->upcoming + byte, 0, 2);

@@ -24,12 +24,13 @@ INLINE Findings no_findings(void) {
     return (Findings){flags_of_bits(ALL_FLAGS), as_words(splat(0.0F))};
 }
 
-// Takes in the maximum of each lane. The findings cover `maxima` too. Four vectors are merged
-// first, as every step that joins the result waits for the last.
+// Raises `maxima` to the maximum of each lane. The findings cover its first values too. Four
+// vectors are merged with each other first, as each update of the result waits for the one before.
 INLINE Floats lane_maxima(Source source, int count, Floats maxima, Findings *findings) {
     Words signs = as_words(maxima);
-    // AVX-512 makes flags slowly, and hiding tokens needs its own. A sum of squares is NaN only if
-    // a term is, and from 1 up it is never subnormal.
+    // AVX-512 makes flags slowly, and hiding tokens already needs some. There NaN is found by
+    // a sum of squares instead, which is NaN only if a term is. Starting from 1 keeps it from being
+    // subnormal, which is slow.
     const bool by_squares = LANES == 16 && source.hides_tokens;
     Floats squares[4] = {fused(maxima, maxima, splat(1.0F)), splat(1.0F), splat(1.0F), splat(1.0F)};
     Flags ordered = neither_nan(maxima, maxima);

@@ -6,7 +6,8 @@
 #include "shortlist.h"
 
 enum {
-    // A sample takes one run from each stretch. The odd number of runs avoids any period of a row.
+    // A sample takes one run of tokens in every 37. The rate is tuned, and a prime, so that it
+    // seldom matches a period of the row. A shorter row would give under two runs.
     SAMPLE_RUN = WORD_BITS,
     RUNS_PER_STRETCH = 37,
     SHORTEST_SAMPLED_ROW = 4096,
@@ -48,7 +49,8 @@ static Priority select_first(Row *row) {
     return row->list.floor;
 }
 
-// The cut at a value that ends with the chunk in which `count` tiles have reached it.
+// A cut among the tokens that tie at `lowest`. It falls at the end of the first chunk by which
+// `count` tiles have reached that value, and so keeps at least `count` tokens.
 static Priority cut_among_ties(const Row *row, float lowest, int count) {
     int chunk = 0;
     for (; chunk < row->chunks && count > 0; chunk++)
@@ -61,6 +63,8 @@ static Priority cut_among_ties(const Row *row, float lowest, int count) {
 static Priority cut_keeping_at_least(Row *row, int count) {
     const int tiles = row->chunks * LANES;
     if (row->chunks == 1) return KEEP_ALL;
+    // With four times as many groups, about one in eight of the top tokens shares a group with a
+    // larger one.
     const int groups = smaller(tiles, whole_vectors(4 * count));
     float *maxima = take_scratch(row, GROUP_MAXIMA);
     for (int group = 0; group < groups; group += LANES) {
@@ -105,6 +109,8 @@ static Priority cut_sparing(Row *row, const Measure *weights, uint64_t tail, int
     Boundary kept = {0};
     if (total > sample_tail) kept = find_boundary(row, weights, sample, total - sample_tail, total);
     const float needed = (float)kept.above + (float)kept.ties;
+    // The sample's count is off by about its square root, so go three times that further. The 5%
+    // and the 3 are tuned margins, and a second attempt goes eight times as far.
     const float place =
         (1.05F * needed + 3.0F * sqrtf(needed) + 3.0F) * (float)(1 << (3 * attempt));
     if (place >= (float)sample.count) return KEEP_ALL;
@@ -121,8 +127,8 @@ static Priority cut_sparing(Row *row, const Measure *weights, uint64_t tail, int
 static uint64_t list_enough(Row *row, const Measure *measure, uint64_t target, Priority within,
                             uint64_t whole) {
     if (measure->kind == MEASURE_COUNT) whole = (uint64_t)row->length;
-    // Past three quarters of the tiles their bound is looser than a sample's, but a short row has
-    // no sample.
+    // Tuned: for a count of over three quarters of the tiles, a sample gives a closer floor than
+    // their maxima do. A short row has no sample, and uses the tiles for as long as it can.
     const uint64_t most_for_tiles =
         (uint64_t)row->chunks * LANES * (row->length < SHORTEST_SAMPLED_ROW ? 4 : 3) / 4;
     for (int attempt = 0;; attempt++) {
@@ -153,6 +159,7 @@ static Priority find_cut(Row *row, Measure measure, uint64_t target, Priority wi
     const int last = find_occurrence((Span)row->list.values, (int)row->list.length, boundary.value,
                                      boundary.ties);
     const Priority cut = priority_of(boundary.value, (int)row->list.ids[last]);
+    // Tuned: shortening repays its pass where it drops a third of the list, and a few vectors.
     if (!row->is_all_listed &&
         row->list.length > 3 * (ptrdiff_t)boundary.above / 2 + 4 * (ptrdiff_t)LANES)
         shorten_list(&row->list, boundary.value);

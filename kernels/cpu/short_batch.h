@@ -5,6 +5,7 @@
 #include "scan.h"
 #include "weigh.h"
 
+// One tally sums a short row. The number of rows is tuned.
 enum { LONGEST_SHORT_ROW = TALLY_CAPACITY, SHORT_ROWS_AT_ONCE = 32 };
 
 typedef struct {

@@ -10,7 +10,8 @@
 
 _Static_assert(2 * LONGEST_SHORT_ROW <= BUFFER_CHUNKS * CHUNK, "weights and a copy share a buffer");
 
-// Those are the softmaxes, a distribution with no filter, and one greedy token.
+// The loops for short rows serve the softmaxes, a distribution with no filter, and one greedy
+// token.
 INLINE bool takes_short_rows(const Job *job) {
     if (job_row_length(job) > LONGEST_SHORT_ROW) return false;
     if (is_softmax(job)) return true;

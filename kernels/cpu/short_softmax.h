@@ -15,7 +15,8 @@ INLINE int softmax_function(const Job *job) {
     return job->function == FUNCTION_LOG_SOFTMAX ? FUNCTION_LOG_SOFTMAX : FUNCTION_SOFTMAX;
 }
 
-// A bad row is all one value, and at temperature 0 a row is that but for its first token.
+// Rows that need no weights. A bad row is filled with one value. At temperature 0 a row is filled
+// too, and then its first token is written.
 static void write_unweighed(const Job *job, Source source, Strip dense, float max,
                             ShortSettings settings) {
     const bool is_good = fabsf(max) <= FLT_MAX;

@@ -1,5 +1,5 @@
-// Gathers the tokens from some priority up, and walks whichever of the shortlist and the row is the
-// cheaper home of a cut's tokens.
+// Gathers the tokens from some priority up, and walks over a cut's tokens, in the shortlist or in
+// the row.
 #ifndef SAMPLER_CPU_SHORTLIST_H
 #define SAMPLER_CPU_SHORTLIST_H
 
@@ -76,7 +76,7 @@ enum {
     RUN = LANES < 4 ? 4 : 16,
     CHUNK_RUNS = CHUNK / RUN,
     FLAGGED_CHUNKS = BUFFER_CHUNKS,
-    // That pays while fewer of a chunk's tiles than this are hot.
+    // Tuned: that pays while fewer of a chunk's tiles than this are hot.
     SPARSE_TILES = LANES == 16 ? 7 : LANES * 3 / 4,
 };
 
@@ -163,7 +163,8 @@ static void gather_within(Row *row, Priority cut, int most_tiles) {
 
 INLINE void gather(Row *row, Priority cut) { gather_within(row, cut, INT32_MAX); }
 
-// Gathers a cut's tokens if they are few enough to repay it.
+// Gathers a cut's tokens if they are few enough to repay it. Tuned: they are, until all but a 64th
+// of the tiles hold one.
 INLINE void gather_if_sparse(Row *row, Priority cut) {
     const int tiles = row->chunks * LANES;
     if (!is_listed(row, cut) && cut >= KEEP_ALL && row->chunks > 1)
@@ -220,7 +221,8 @@ INLINE int chunk_id(const Chunk *chunk, int position) {
     return chunk->first_id + (int)chunk->ids[position];
 }
 
-// Tells a chunk's kept tokens. It is a copy, so that it stays in registers across stores.
+// What kept_lanes needs to tell which of a chunk's tokens are kept. It is a copy, so that it stays
+// in registers across stores.
 typedef struct {
     Floats last_id;
     Floats lowest;

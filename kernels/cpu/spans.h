@@ -88,6 +88,7 @@ INLINE void read_spaced(int dtype, const char *from, int64_t step, int count, fl
     int done = 0;
     if (step > size && step <= 4 * size && step % size == 0 && LANES > 4) {
         const ptrdiff_t spacing = step / size;
+        // Every second, third or fourth bit.
         const uint32_t pattern = spacing == 2 ? 0x5555 : spacing == 3 ? 0x9249 : 0x1111;
         Flags flags[4];
         int starts[4];

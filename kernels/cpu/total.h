@@ -4,7 +4,13 @@
 
 #include "unfiltered.h"
 
-enum { SHORTEST_ROUGH_ROW = 4096, HEAVY_TAIL_TILES = 2800 };
+// All tuned, and only for speed.
+enum {
+    SHORTEST_ROUGH_ROW = 4096,
+    // A tail is heavy if so many tiles, or seven in eight, hold a weight of 2^this or more.
+    HEAVY_TAIL_TILES = 2800,
+    HEAVY_TAIL_EXPONENT = -14,
+};
 
 INLINE Walk walk_to_weigh(const Row *row, Priority cut) {
     return walk_of(row, cut, is_listed(row, cut));
@@ -85,8 +91,8 @@ INLINE bool repays_rough_total(const Row *row, const Measure *measure) {
 // Where thousands of tokens have some weight, a cut may fall among tokens that each weigh less than
 // the bounds are apart.
 INLINE bool has_heavy_tail(Row *row, const Measure *measure) {
-    const Heat heat =
-        find_hot_chunks(row, row->max + first_lane(gap_of_weight(measure, -14)), 0, row->chunks);
+    const Heat heat = find_hot_chunks(
+        row, row->max + first_lane(gap_of_weight(measure, HEAVY_TAIL_EXPONENT)), 0, row->chunks);
     return heat.tiles > smaller(HEAVY_TAIL_TILES, row->chunks * LANES / 8 * 7);
 }
 

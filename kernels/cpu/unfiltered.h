@@ -11,7 +11,8 @@ INLINE bool can_weigh_unfiltered(const Row *row, const Measure *measure, Priorit
            !is_listed(row, cut) && row->length > CHUNK;
 }
 
-// The gap below which every weight is under 2^exponent, with room for the polynomial's error.
+// The gap below which every weight is under 2^exponent, with a margin of 0.001 in the exponent,
+// which is over a hundred times what rounding and the polynomial can add.
 INLINE Floats gap_of_weight(const Measure *measure, int exponent) {
     return splat(((float)exponent - 0.001F) / measure->scale);
 }
@@ -20,8 +21,8 @@ INLINE bool lies_below(const Row *row, const Measure *measure, int chunk, Floats
     return bits_of_flags(at_least(chunk_maxima(row, chunk) + splat(measure->shift), gap)) == 0;
 }
 
-// For each chunk. In a batch the result is seldom in the cache, but fetching it early only helps
-// if it fits there beside this row and the next.
+// How much of the dense result to prefetch with each chunk. In a batch the result is seldom in the
+// cache, but fetching it early only helps if it fits there beside this row and the next.
 INLINE ptrdiff_t result_bytes_to_prefetch(const Row *row) {
     const Strip *dense = task_strip(row->task, OUT_DENSE);
     if (row->upcoming_bytes == 0 || !is_packed_floats(dense)) return 0;
@@ -46,7 +47,7 @@ INLINE void weigh_whole_chunks(int dtype, bool hides_tokens, bool buffered, Row 
     char *stored = row->stored_weights;
     const char *result = task_strip(row->task, OUT_DENSE)->data;
     const ptrdiff_t result_bytes = result_bytes_to_prefetch(row);
-    // As constants, these turn an FMA, of which there are too many, into an addition.
+    // The loop is bound by its FMAs. With these as constants, one of them becomes an addition.
     measure.kind = MEASURE_LOGITS;
     measure.prescale = 1.0F;
     const RoughMeasure rough = rough_measure(&measure);
@@ -142,8 +143,8 @@ INLINE uint64_t rough_unfiltered_total(Row *row, const Measure *measure) {
     return complete_totals(row, measure);
 }
 
-// How far a rough total of some of the row's chunks may be from the exact one, whose every term
-// is rounded.
+// How far a rough total of some of the row's chunks may be from the exact one. Beside the relative
+// error, rounding to fixed point moves each exact weight and each rough chunk by up to half a step.
 INLINE uint64_t rough_error(const Row *row, uint64_t total) {
     return (total >> ROUGH_BITS) + (uint64_t)row->chunks * (CHUNK / 2 + 1);
 }

@@ -5,7 +5,7 @@
 #include "spans.h"
 
 enum {
-    // As many vectors as the registers hold the steps of.
+    // Vectors that are weighed at once: as many as fit in the registers.
     INTERLEAVED = LANES == 8 || LANES == 1 ? 4 : MOST_INTERLEAVED,
 
 };

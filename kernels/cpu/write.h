@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-// Writing one token by itself costs about as much as writing this many in a chunk.
+// Tuned: writing one token by itself costs about as much as writing this many in a chunk.
 enum { TOKENS_PER_SCATTERED = 6 };
 
 INLINE void output_each(int kind, Output output, Span values, int count, char *to) {
@@ -51,7 +51,8 @@ INLINE void fill_packed(int dtype, bool is_cached, char *data, int count, Floats
     store_as(dtype, data, fill);
     store_as(dtype, data + (count - LANES) * size, fill);
 #ifdef __x86_64__
-    // A string instruction writes whole cache lines without first reading them.
+    // A string instruction writes whole cache lines without first reading them. It is slow to
+    // start, and the length that repays that is tuned.
     if (LANES > 1 && !is_cached && count >= 4 * CHUNK) {
         const uint32_t word = *(const Loose32 *)data;
         size_t words = (size_t)(count * size) / sizeof word;

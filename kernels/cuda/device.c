@@ -166,6 +166,6 @@ sampler_status sampler_gpu_describe(int device, sampler_gpu_info *info) {
 sampler_status gpu_current_device(int *device) {
     *device = 0;
     sampler_status status = start_cuda();
-    // With no context the runtime would name the device of our own last scope.
+    // With no context the runtime would name the device that we entered last.
     return status == SAMPLER_OK && current_context() ? status_of(cudaGetDevice(device)) : status;
 }

@@ -1,4 +1,5 @@
-// What the host code shares: each device's cached state, visits to it, and CUDA's errors.
+// What the host code shares: each device's cached state, the scope of work on it, and CUDA's
+// errors.
 #ifndef SAMPLER_CUDA_DEVICE_H
 #define SAMPLER_CUDA_DEVICE_H
 

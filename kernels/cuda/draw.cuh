@@ -53,7 +53,7 @@ DEVICE_CALL void draw_from_slice(uint64_t total, Randomness random) {
     block_sync(); // the row is read before a dense result overwrites it
 }
 
-// The bins and the query are still those of the total.
+// The total came just before, so the query is still posed.
 INLINE void backend_draw(Row *row, Measure measure, Priority cut, uint64_t total,
                          const Randomness *random) {
     if (!suits_list(&measure, true) || !is_listed(cut)) {

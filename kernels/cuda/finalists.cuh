@@ -7,12 +7,14 @@
 
 #define NOT_FOUND UINT64_MAX
 
-// 1 if a is less than b, for numbers that leave the top bit free. It takes no predicate.
+// 1 if a is less than b, for numbers that leave the top bit free. A comparison would take one of
+// the few predicate registers.
 DEVICE uint32_t is_less(uint64_t a, uint64_t b) { return (uint32_t)((a - b) >> 32) >> 31; }
 DEVICE uint32_t is_less(uint32_t a, uint32_t b) { return (a - b) >> 31; }
 
 // A token's place is the number of tokens ahead of it, which a team of two or four threads counts.
-// Pads the tokens with 0. Nobody may be reading the last order, and a barrier must follow.
+// Pads the tokens with 0. No thread may still be reading the last sort's result, and a barrier must
+// follow.
 DEVICE void sort_finalists(ScratchUse use, Priority *tokens, int count) {
     ASSERT(count <= FINALISTS);
     take_scratch(use);

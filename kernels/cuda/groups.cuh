@@ -11,8 +11,9 @@ typedef struct {
 } GroupKeys;
 
 // Merges the cluster's groups, the same way in every block. Each block is spread over at least a
-// quarter of the merged groups, as one block may hold all the likely tokens. Reading from peers,
-// where later steps write to them, lets one barrier also prove that they have started.
+// quarter of the merged groups, as one block may hold all the likely tokens. Blocks read their
+// peers' keys rather than send their own: a write would need an earlier barrier, to know that the
+// peer has started.
 DEVICE GroupKeys merge_groups(GroupKeys own) {
     static_assert(GROUPS_PER_THREAD == 4, "a vector of keys to each thread");
     OnChip *chip = on_chip();
@@ -37,10 +38,12 @@ DEVICE GroupKeys merge_groups(GroupKeys own) {
     return merged;
 }
 
-// Depths rise by 32 as the distance below the maximum, plus a quarter, doubles. They reach to 64.
-// Given weights are spread like logarithms in their keys.
+// A depth is a logarithmic measure of the distance below the maximum: the exponent and first 5
+// fraction bits of that distance plus a quarter. So the 256 depths cover 8 doublings, from a
+// quarter to 64. For given weights the distance is between keys, which grow by 2^23 as a weight
+// doubles.
 #define DEPTH_OFFSET 0.25F
-enum { DEPTH_SHIFT = 18 };
+enum { DEPTH_SHIFT = 23 - 5 };
 
 // A barrier must follow.
 DEVICE void count_groups(GroupKeys keys, uint32_t max_key) {

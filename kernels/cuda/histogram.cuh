@@ -5,7 +5,8 @@
 
 #include "weigh.cuh"
 
-// One step by value and six by priority end a search, unless the row changes meanwhile.
+// A step by priority settles 10 of its 56 bits. So one step by value and six by priority end a
+// search, unless the row changes meanwhile.
 enum { MOST_SEARCH_STEPS = 7 };
 
 DEVICE Binning bin_by_priority(Range range) {
@@ -14,8 +15,9 @@ DEVICE Binning bin_by_priority(Range range) {
     return Binning{range, 0.0F, shift};
 }
 
-// Covers no more than `reach` below the highest logit. Given weights are already spread like
-// logarithms in their keys.
+// Covers no more than `reach` below the highest logit. The keys of given weights already grow like
+// logarithms, so those are binned by priority. So are logits too close together, or too far from 0,
+// for a bin's number to be exact in a float.
 DEVICE Binning bin_by_value(Range range, float reach) {
     if (!on_chip()->from_logits) {
         const Priority thirty_two_halvings = (Priority)32 << 23 << ID_BITS;
@@ -34,7 +36,8 @@ DEVICE Binning bin_by_value(Range range, float reach) {
                    inverse_width, top};
 }
 
-// How far below the largest logit a search is likely to end.
+// An estimate of how far below the largest logit a search ends: where weights have fallen to 2^-23,
+// or for a count as far as bins a 32nd wide reach. A search that goes further takes another step.
 DEVICE float reach_of(const Measure *measure) {
     return measure->kind == MEASURE_LOGITS ? 23.0F / (measure->prescale * measure->scale) : 31.0F;
 }
@@ -54,7 +57,7 @@ DEVICE Range range_of_bin(const Binning *binning, int bin) {
         const uint64_t others = ((uint64_t)1 << binning->top) - 1;
         if (range.highest - range.lowest > others) range.lowest = range.highest - others;
     } else {
-        const float width = float_of(0x7F000000U - bits_of(binning->inverse_width));
+        const float width = float_of(0x7F000000U - bits_of(binning->inverse_width)); // 1 / 2^n
         const float edge = (float)(binning->top - bin) * width;
         range.lowest = shorter_cut(range.lowest, cut_at_value(edge));
         if (bin > 0) range.highest = cut_at_value(edge + width) - 1;
@@ -90,7 +93,7 @@ struct Deposits {
     uint64_t amounts[COUNT]; // where 0, the bin may be anything
 };
 
-// All the low words are on their way before any carry is waited for.
+// Issues all additions to the low words before it waits for any carry.
 template <int COUNT>
 DEVICE void deposit(const Deposits<COUNT> *deposits) {
     Bins *bins = &on_chip()->bins;

@@ -8,10 +8,11 @@ static_assert(sizeof(Launch) <= 4096, "kernel parameters");
 
 enum {
     LARGEST_CLUSTER_SHIFT = 4,
-    // A smaller slice would leave threads with no vector, or with one, and save them nothing.
+    // An estimate: in a smaller slice a thread has at most one vector, so splitting it saves no
+    // time.
     FEWEST_SLICE_VECTORS = 384,
     MOST_ROWS_PER_LAUNCH = 1 << 24,
-    // About a wave of rows with the longest usual histories.
+    // An estimate of one wave of rows with the longest usual histories.
     WORKSPACE_BYTES = 128 << 20,
     // The driver keeps this much shared memory for each block.
     RESERVED_SHARED_BYTES = 1024,
@@ -132,8 +133,9 @@ static size_t patch_table_bytes(const Job *job, int cluster_shift) {
     return capacity == 0 ? 0 : sizeof(uint32_t) * patch_table_words(words, capacity);
 }
 
-// A table may not cost an SM its second block, unless there are SMs to spare. Large clusters were
-// counted with two blocks to an SM, and might not be placed with one.
+// A table may not be so large that an SM holds one block instead of two, unless there are SMs to
+// spare. That exception is only for clusters of up to 4 blocks: the card was asked about larger
+// ones at two blocks an SM, and might not place them at one.
 static bool table_fits_on_chip(const Job *job, const Card *card, int64_t clusters,
                                int cluster_shift) {
     const size_t bytes = sizeof(OnChip) + patch_table_bytes(job, cluster_shift);
@@ -157,6 +159,7 @@ static int choose_cluster_shift(const Job *job, const Card *card, const LaunchOv
         const int64_t rows_in_flight =
             clusters < card->resident_clusters[shift] ? clusters : card->resident_clusters[shift];
         const bool still_one_wave = clusters <= card->resident_clusters[shift + 1];
+        // Three quarters is an estimate of how much of L2 the rows can keep.
         const bool spills_from_l2 =
             !reads_rows_once(job) && rows_in_flight * row_bytes > (int64_t)card->l2_bytes * 3 / 4;
         const bool brings_table_on_chip = !table_fits_on_chip(job, card, clusters, shift) &&

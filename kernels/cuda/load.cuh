@@ -111,7 +111,7 @@ DEVICE bool keeps(const Threshold *threshold, float logit, int id) {
                                                                   : threshold->lowest_after);
 }
 
-// A range of priorities in that form.
+// A Range in the same form.
 typedef struct {
     Threshold lowest;
     Threshold too_high;

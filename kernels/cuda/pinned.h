@@ -14,7 +14,7 @@ typedef struct PinnedBuffer {
     struct PinnedBuffer *next;
 } PinnedBuffer;
 
-// Both run during a scope to the device.
+// Both run inside the device's scope.
 cudaError_t take_pinned(int device, size_t bytes, PinnedBuffer **buffer);
 // The buffer can be taken again once the stream has passed this point.
 cudaError_t return_pinned(PinnedBuffer *buffer, cudaStream_t stream);

@@ -4,9 +4,12 @@
 
 #include "collectives.cuh"
 
-// The total is within so many parts in 2^24 of the sum of the unrounded exact weights. Rounding the
-// two exponents takes 2 (ln(length) + 2), at most 38; the hardware, used twice, 10; the exact
-// polynomial 4; and the roundings of sums and products 20.
+// The total is within this many parts in 2^24 of the sum of the unrounded exact weights:
+//   38  Rounding the exponents, of the rough weight and of the exact one. Each is off by a part of
+//       its size, and averaged by weight that size is under ln(length) + 2, or 19.
+//   10  The hardware's 2^x, used twice: 2.5 units in the last place, which are 5 parts.
+//    4  The exact weight's polynomial.
+//   20  Rounding the sums and products, of which a weight passes through fewer than that.
 enum { ROUGH_PARTS = 72 };
 
 // Whole numbers up to this are floats, and so are their differences.

@@ -1,9 +1,9 @@
 // A row while a cluster works on it: what each block keeps on chip, and each thread in registers.
 //
 // Every block of the cluster ends up with the same maximum, shortlist and totals, and so takes the
-// same branches. No block leads, and no result needs broadcasting. What all threads would hold
-// alike stays on chip, written by one thread between barriers, as their registers would not hold
-// it.
+// same branches. No block leads, and no result needs broadcasting. Values that are the same in all
+// threads would not fit in their registers, so they stay on chip, where one thread writes them
+// between barriers.
 #ifndef SAMPLER_CUDA_ROW_CUH
 #define SAMPLER_CUDA_ROW_CUH
 
@@ -20,13 +20,14 @@ enum {
     // that a run of likely tokens falls into many tiles.
     TILES_PER_THREAD = 8,
     TILES = TILES_PER_THREAD * THREADS,
+    // The list and its staging take 32 KB, which is what is left of a block's 49.
     LIST_CAPACITY = 2048,
     // A group is two tiles of one thread, or in a cluster more.
     GROUPS_PER_THREAD = 4,
     DEPTHS = THREADS,
     // Bins lie in bands of 32, so that a warp finds a band and then a bin.
     BINS = WARP_LANES * WARP_LANES,
-    // So few tokens are all compared with each other.
+    // Up to this many tokens are sorted by comparing each with all, at two threads a token.
     FINALISTS = THREADS / 2,
 };
 
@@ -42,7 +43,7 @@ typedef struct {
     uint32_t *history;   // by entry: IN_HISTORY, and the count after the prompt
 } Patches;
 
-// The keys from `lowest` to `highest`.
+// The priorities from `lowest` to `highest`.
 typedef struct {
     uint64_t lowest;
     uint64_t highest;
@@ -54,17 +55,17 @@ typedef struct {
     Priority cut;
 } Query;
 
-// Bins of equal width in keys always end a search within six steps. Logits crowd into few of
+// Bins of equal width in priority always end a search within six steps. Logits crowd into few of
 // those, so a first step takes bins of equal width in value. That width is a power of two, which
 // makes every edge exact.
 typedef struct {
     Range range;         // may stop short of the range searched
-    float inverse_width; // 0 for bins of keys
-    int top;             // floor(highest value / width); for bins of keys, log2 of their width
+    float inverse_width; // 0 for bins of priority
+    int top;             // floor(highest value / width); for bins of priority, log2(width)
 } Binning;
 
-// Looks for the key at which the query's running measure, from the highest priority down, has grown
-// by `target` within `range`. A key is the `compared_bits` of a token's priority.
+// Looks for the priority at which the query's running measure, from the highest priority down, has
+// grown by `target` within `range`. Only the `compared_bits` of a token's priority count.
 typedef struct {
     Range range;
     uint64_t target;
@@ -197,7 +198,7 @@ INLINE Protocol *row_protocol(Row *row) { return &row->protocol; }
      : (row)->dtype == SAMPLER_FLOAT16 ? function<SAMPLER_FLOAT16>(__VA_ARGS__)                    \
                                        : function<SAMPLER_BFLOAT16>(__VA_ARGS__))
 
-// Both outrank every number, so a maximum brings them to every block.
+// Both are above the key of every number, so a maximum brings them to every block.
 #define KEY_OF_BAD_ID (OUT_OF_RANGE_BITS | 0x80000000U)
 #define KEY_OF_NAN 0xFFC00000U
 
@@ -213,11 +214,11 @@ DEVICE bool in_range(Range range, uint64_t priority) {
     return priority >= range.lowest && priority <= range.highest;
 }
 
-// The part of a priority that orders a search. A lower id has the higher key.
+// The bits of a priority that a search compares. With BY_ID, the lowest id comes first.
 #define BY_PRIORITY UINT64_MAX
 #define BY_ID ((uint64_t)LAST_ID)
 
-// A run of ties would otherwise spend a step on ids that the row does not have.
+// A range within one logit is trimmed to the ids that the row has, which saves a step among ties.
 DEVICE void set_search_range(Range range) {
     const uint64_t last_of_value = (range.highest | LAST_ID) - (on_chip()->slice.length - 1);
     if (range.lowest >> ID_BITS == range.highest >> ID_BITS && range.lowest < last_of_value)
@@ -242,7 +243,8 @@ DEVICE void pose_query(Measure measure, Priority cut, Range range, uint64_t targ
 
 INLINE int row_workers(const Row *) { return on_chip()->replicas * cluster_blocks() * THREADS; }
 
-// A replica gets the same draws whether it finds the row good or bad.
+// Numbered so that a bad row's tokens are divided among replicas just as draws are. Replicas of a
+// changing row may disagree on whether it is bad, and must still write every token.
 INLINE int row_worker(const Row *) {
     return (on_chip()->block_in_cluster * on_chip()->replicas + on_chip()->replica) * THREADS +
            thread_index();

@@ -56,7 +56,8 @@ DEVICE void bin_list() {
 // Narrows the search until the finalists hold it. Returns false if the list falls short.
 DEVICE_CALL bool narrow_in_list() {
     const OnChip *chip = on_chip();
-    // A cut that keeps the whole of a long list leaves too many.
+    // The list is longer than the finalists, so trying them first is futile if the cut keeps all of
+    // it.
     bool may_fit = chip->query.cut > chip->list_range.lowest;
     for (int step = 0; !may_fit || !choose_finalists(); step++, may_fit = true) {
         if (step == MOST_SEARCH_STEPS) return false;

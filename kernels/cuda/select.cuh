@@ -7,20 +7,24 @@
 #include "rough.cuh"
 #include "search.cuh"
 
+// How many groups deep a list goes. If tokens fell into the 1,024 groups at random, n groups deep
+// would be -1024 ln(1 - n / 1024) tokens deep. These only decide how much is read.
 enum {
-    // The maxima of this many groups seldom stand further down a row than the finalists reach,
+    // About 49 tokens, which leaves the 128 finalists room for ties and for the width of a depth.
     FEW_GROUPS = 48,
-    // nor of this many further than the list does.
+    // About 710 tokens, which leaves the list as much room.
     MANY_GROUPS = 512,
-    // Those of this many stand at least so many tokens down, but may overflow the list where one
+    // About 1,180 tokens, and so nearly always MOST_LISTED_COUNT. This may overflow the list where
+    // one
     // block of a cluster holds the likely tokens.
     MOST_GROUPS = 700,
     MOST_LISTED_COUNT = 1100,
 };
 
-// For a list that has all of the row's weight but `spare`. Beyond its n-th token, a model's row
-// holds about twice the weight of n more such tokens. A flat row holds far more, but shows itself
-// by a target out of reach.
+// How many groups deep a list must go to leave out no more weight than `spare`, or 0 for too many.
+// This is an estimate: past its n-th token, a language model's row holds about 2n times that
+// token's weight, and 5 / 2 adds a margin. A flat row holds far more, and is recognised by a target
+// that a list of such weights could not reach.
 DEVICE_CALL uint32_t groups_for_weight(Measure weights, uint64_t target, uint64_t spare,
                                        float max) {
     uint64_t within_reach = FINALISTS * UNIT_WEIGHT;
@@ -35,6 +39,8 @@ DEVICE_CALL uint32_t groups_for_weight(Measure weights, uint64_t target, uint64_
 }
 
 // How many groups deep a list must probably go to reach the target; 0 where it would be too long.
+// Where the whole weight is unknown, a 16th of the target is the guess for what lies beyond it, as
+// with a top_p of 0.94.
 DEVICE uint32_t groups_to_list(const Measure *measure, uint64_t target, uint64_t whole, float max) {
     if (measure->kind != MEASURE_COUNT)
         return groups_for_weight(*measure, target, whole > 0 ? whole - target : target / 16, max);
@@ -49,7 +55,8 @@ DEVICE uint32_t more_groups(const Measure *measure, uint32_t groups) {
     return groups == MANY_GROUPS && measure->kind == MEASURE_COUNT ? MOST_GROUPS : 0;
 }
 
-// A search that ends beyond the list would end among tokens too light for the bounds.
+// Gives no bounds where the search would go beyond the list. Tokens there weigh less than the
+// bounds are apart, so the exact total would be needed anyway.
 INLINE Bounds backend_estimate(Row *row, Measure measure, uint64_t share, Priority within) {
     const uint64_t total = on_chip()->rough_total;
     if (total == 0 || measure.scale != row->rough_scale || measure.prescale != 1.0F)
@@ -124,8 +131,9 @@ DEVICE_CALL uint64_t list_boundary() {
     return 0;
 }
 
-// A constant or masked row is nearly all ties, of which a count needs only the first few. Any token
-// is likely to have their value, and if it has not, the search goes on as it would have.
+// A constant or masked row is nearly all ties, of which a count needs only the first few. This
+// guesses the tied value from one arbitrary token, away from the likely low ids, and takes half as
+// many ids again as the count. A wrong guess only wastes one list.
 DEVICE Priority cut_among_ties(Row *row, uint64_t count) {
     const float background = row_token(row, on_chip()->slice.length / 3 * 2).logit;
     return priority_of(fminf(background, row->max), (int)(count + count / 2));

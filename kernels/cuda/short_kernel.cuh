@@ -61,7 +61,8 @@ void short_softmax_kernel(KERNEL_PARAMETER Launch launch) {
     const int64_t number =
         launch.first_row +
         (((int64_t)block_index() * THREADS + thread_index()) >> launch.team_shift);
-    // Teams past the last row hold padding, and only keep the others company in the reductions.
+    // Teams past the last row hold padding, and run only because every thread must join the
+    // reductions.
     const bool has_row = number < launch.end_row;
     const RowIndex index = unmapped_row(job, has_row ? number : launch.first_row);
     Strip logits = read_strip(job, ARG_LOGITS, &index);

@@ -79,7 +79,8 @@ DEVICE void collect_hot_tiles(Priority *found, Range range) {
          hot += THREADS >> share_shift) {
         const int stride = TILES << share_shift;
         int vector = chip->hot_tiles[hot] + first_offset;
-        // A tile with nothing above the last token's ties is of no use past that token.
+        // Ties with the lowest token only count up to its id. A tile with nothing larger can stop
+        // there.
         const int vectors = chip->tile_maxima[chip->hot_tiles[hot]] >= window.lowest.lowest_after
                                 ? chip->slice.vectors
                                 : vectors_with_ties;
@@ -160,7 +161,7 @@ DEVICE_CALL bool list_range(Range range, bool is_cut) {
         chip->list_used = true;
         chip->list_floor = is_cut && fits ? range.lowest : NOTHING_LISTED;
         chip->sorted_floor = is_cut && count <= FINALISTS ? range.lowest : NOTHING_LISTED;
-        // A boundary is only listed where the tokens above it are many.
+        // A range that is not a cut is only listed because the tokens above it were too many.
         if (!is_cut || !fits) chip->overflowing = is_cut ? range.lowest : range.highest;
     }
     block_sync(); // all of that is written before it is read

@@ -99,7 +99,8 @@ DEVICE_CALL uint64_t weigh_long_list(Measure measure, Priority cut) {
     return block_total(total);
 }
 
-// The list is searched once a draw, and has no draft probabilities beside it.
+// The list does not serve many draws, as each would search it anew, nor a residual, as it holds no
+// draft probabilities.
 DEVICE bool suits_list(const Measure *measure, bool for_draw) {
     return measure->kind != MEASURE_RESIDUAL && !(for_draw && strip(OUT_TOKENS)->length != 1);
 }

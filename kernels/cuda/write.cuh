@@ -134,7 +134,8 @@ DEVICE void write_top_range(const Output *output, Range range, int first_place, 
     }
 }
 
-// A token for each thread at a time, as the work of placing grows with the square of their number.
+// Takes THREADS tokens at a time, as the work of placing them grows with the square of their
+// number.
 INLINE void backend_write_top(Row *row, const Output *output, int count) {
     // A place stays empty where the row changes meanwhile.
     for (int place = thread_index(); place < count && on_chip()->block_in_cluster == 0;

@@ -58,7 +58,7 @@ Stamp stamp_now(const Access &access) {
             thread.block->barriers};
 }
 
-// The smallest group that holds both the running thread and those of `earlier`.
+// The smallest scope that holds both the running thread and those of `earlier`.
 Scope common_scope(const Stamp &earlier, const Stamp &now) {
     Scope scope = ONE_THREAD;
     if (earlier.block != now.block) {
