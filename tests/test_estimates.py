@@ -4,11 +4,19 @@ The scalar instruction set makes no estimates, so as a witness it gives the exac
 one logit nearly everywhere, so that the errors of their weights add up instead of cancelling.
 """
 
+import os
+import shutil
+from types import SimpleNamespace
+from unittest import mock
+
+import emulator
 import numpy as np
 import pytest
 from backends import assert_same_bits
+from emulator import runtime
 from inputs import FLOAT_TYPES
 
+import sampler
 from sampler import reference
 
 LENGTH = 9000
@@ -73,3 +81,55 @@ def test_weights_at_the_edges_of_the_cheaper_sums_all_count(backend, exponent):
         backend.logprobs(logits, [0] * len(levels)),
         backend.logprobs(logits, [0] * len(levels), min_p=1e-30),
     )
+
+
+# ---- Watched in the emulator's build, which has the CPU back end too ----------------------------
+
+
+@pytest.fixture(scope="module", params=["avx512", "avx2", "neon", "emulated GPU"])
+def watched(request, tmp_path_factory):
+    """`sample` returns the emulator's counters for one call."""
+    on_gpu = request.param == "emulated GPU"
+    if on_gpu:
+        machine, where = runtime.machine(), {"device": "cuda"}
+    elif request.param in sampler.info()["cpu_isas"]:
+        library = shutil.copy(emulator.load().__file__, tmp_path_factory.mktemp("isa"))
+        with mock.patch.dict(os.environ, SAMPLER_CPU_ISA=request.param):
+            machine, where = runtime.open_library(library), {}
+            assert machine.module.info()["cpu_isa"] == request.param
+    else:
+        pytest.skip(f"this processor has no {request.param}")
+
+    def sample(logits, **settings):
+        with emulator.counting(machine) as counted:
+            machine.module.sample(logits, **where, **settings)
+        return counted
+
+    return SimpleNamespace(sample=sample, on_gpu=on_gpu)
+
+
+@pytest.mark.parametrize("dtype", FLOAT_TYPES)
+def test_a_nucleus_takes_no_exact_total_and_its_bounds_hold_that(watched, rng, dtype):
+    errors = []
+    for case in range(4 if watched.on_gpu else 200):
+        logits, temperature = plateau(rng, dtype), rng.uniform(0.8, 1.2)
+        # Halfway through the first token's share. top_k keeps a plateau from counting as too heavy.
+        top_p = reference.masked_probs(logits, temperature=temperature).max() / 2
+        # The emulated 2^x errs downwards in even rows and upwards in odd ones.
+        batch, settings = copies(logits, 1 + case % 2), {"temperature": temperature, "seed": 1}
+        rough = watched.sample(batch, top_p=top_p, top_k=50, **settings)
+        exact = watched.sample(batch, emit_dist=True, **settings)
+        assert (rough.whole_totals, exact.whole_totals) == (0, len(batch))
+        assert rough.low_bound <= exact.whole_total <= rough.high_bound
+        width = rough.high_bound - rough.low_bound
+        assert width < 2 * (4.4e-6 if watched.on_gpu else 2e-6) * exact.whole_total
+        errors.append(abs(rough.low_bound + width // 2 - exact.whole_total) / (width / 2))
+    # An exact sum in disguise would have no error.
+    assert max(errors) > 0.02
+
+
+def test_most_plain_draws_on_the_cpu_take_no_exact_total(watched, rng):
+    rows = 2 if watched.on_gpu else 100
+    counted = watched.sample(copies(plateau(rng, np.float32), rows), seed=1)
+    assert counted.early_draws + counted.whole_totals == rows
+    assert counted.early_draws in ([0] if watched.on_gpu else range(90, 101))

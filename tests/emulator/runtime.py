@@ -139,10 +139,10 @@ def configured(card=None, order=None, **choices):
 
 
 @contextmanager
-def counting():
+def counting(other_machine=None):
     """Gives `Counters` that, after the block, tell of what was done and queued inside it."""
     synchronize()
-    live, result = machine().counters().contents, Counters()
+    live, result = (other_machine or machine()).counters().contents, Counters()
     ctypes.memset(ctypes.byref(live), 0, ctypes.sizeof(live))
     yield result
     synchronize()

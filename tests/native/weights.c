@@ -22,11 +22,13 @@ static double worst_rough_error(float temperature, bool has_heavy_token) {
     double worst = 0.0;
     for (int step = 0; step < STEPS; step += 7) {
         float logits[CHUNK];
-        for (int i = 0; i < CHUNK; i++) logits[i] = 3.0F - temperature * 18.0F * (float)step / STEPS;
+        for (int i = 0; i < CHUNK; i++)
+            logits[i] = 3.0F - temperature * 18.0F * (float)step / STEPS;
         if (has_heavy_token) logits[0] = 3.0F;
         const double exact = exact_sum(&measure, logits) * 0x1p39;
         const double total = (double)rough_total(&rough, span_source((Span)logits), CHUNK);
-        worst = fmax(worst, (fabs(total - exact) - 0.5) / exact); // the total is then made an integer
+        worst =
+            fmax(worst, (fabs(total - exact) - 0.5) / exact); // the total is then made an integer
     }
     return worst;
 }
