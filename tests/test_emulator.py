@@ -62,6 +62,7 @@ def test_threads_run_in_the_chosen_order():
         ("vector from the parameter", "16-byte read .*pageable"),
         ("prefetch of the parameter", "1-byte read .*pageable"),
         ("no such peer", "cluster_peer out of bounds"),
+        ("broken assertion", r"assertion failed: value > 0, at .*probes\.cu:\d+"),
         *(
             pytest.param(*case, marks=watched)
             for case in [

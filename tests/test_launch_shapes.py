@@ -1,6 +1,9 @@
 """Every launch shape gives the CPU's bits, on every card and in every order of threads, and the
 common calls stay within their budgets of launches, reads and barriers."""
 
+import ast
+import re
+from pathlib import Path
 from random import Random
 
 import backends
@@ -11,6 +14,7 @@ import pytest
 from test_random_calls import CHECKS, RandomCall
 
 import sampler
+from benchmarks import inputs
 from sampler._check import Call, example_calls
 
 DTYPES = {"forward": np.float32, "reverse": ml_dtypes.bfloat16, 5: np.float16}
@@ -173,6 +177,27 @@ def test_common_calls_take_one_launch_one_read_and_two_cluster_barriers(
     assert counted.cluster_barriers <= 2
     assert counted.bytes_read <= 1.1 * logits.nbytes
     assert counted.bytes_read_16_at_a_time >= 0.99 * logits.nbytes
+
+
+@pytest.mark.skipif(emulator.SANITIZED, reason="a sanitizer replaces the count of plain reads")
+def test_the_documented_reads_and_barriers_are_the_counted_ones():
+    page = (Path(__file__).parents[1] / "docs/architecture.md").read_text()
+    table = re.findall(r"^\| `(.*)` \| (\d.*) \|$", page, re.MULTILINE)
+    assert len(table) == 7
+    logits = inputs.logits("stand-in", 128_256, 4, "bfloat16")
+    on_gpu = emulator.to_device(logits)
+    for arguments, cells in table:
+        pairs = (argument.split("=") for argument in arguments.split(", "))
+        settings = {name: ast.literal_eval(value) for name, value in pairs}
+        for blocks, cell in zip([16, 8, 1], cells.split(" | "), strict=True):
+            with (
+                emulator.configured(card="H100", cluster_blocks=blocks, find_races=False),
+                emulator.counting() as counted,
+            ):
+                emulator.load().sample(on_gpu, seed=1, **settings)
+            reads = counted.bytes_read / logits.nbytes
+            found = f"{reads:.2f}; {counted.block_barriers}; {counted.cluster_barriers}"
+            assert found == cell, (arguments, blocks)
 
 
 @pytest.mark.parametrize("shape", [(64, 128), (4, 4096)])

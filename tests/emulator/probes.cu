@@ -121,6 +121,8 @@ const std::map<std::string, Kernel> PROBES = {
          };
          ((Halves *)block_memory())->first[thread_index()] = 0;
      }},
+    {"broken assertion",
+     [](const Parameter &in) { in.words[own_number()] = highest_bit(thread_index()); }},
     {"unwritten", [](const Parameter &in) { in.words[own_number()] = shared_words()[0]; }},
 };
 
