@@ -14,7 +14,8 @@ from emulator.runtime import REMOVED_BARRIER
 
 TESTS = Path(__file__).resolve().parent
 BARRIER = re.compile(r"\b(block_sync|warp_sync|CLUSTER_SYNC|CLUSTER_PUBLISH)\(\);")
-DEFAULT_TESTS = [str(TESTS / "test_launch_shapes.py"), "-k", "not real_vocabulary"]
+# The test of the documented counts would miss any barrier, needed or not.
+DEFAULT_TESTS = [str(TESTS / "test_launch_shapes.py"), "-k", "not (real_vocabulary or documented)"]
 
 
 def barriers():

@@ -189,7 +189,7 @@ def test_the_documented_reads_and_barriers_are_the_counted_ones():
     for arguments, cells in table:
         pairs = (argument.split("=") for argument in arguments.split(", "))
         settings = {name: ast.literal_eval(value) for name, value in pairs}
-        for blocks, cell in zip([16, 8, 1], cells.split(" | "), strict=True):
+        for blocks, cell in zip([16, 8, 2, 1], cells.split(" | "), strict=True):
             with (
                 emulator.configured(card="H100", cluster_blocks=blocks, find_races=False),
                 emulator.counting() as counted,
