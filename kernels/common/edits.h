@@ -12,7 +12,7 @@ INLINE bool has_dense_bias(const Task *task) {
 // A row whose penalties are all off never reads its history.
 INLINE bool penalises(const Task *task) {
     bool any = false;
-#define AS_TEST(ID, name, functions, traits, value, ...) \
+#define AS_TEST(ID, name, functions, traits, value, ...)                                           \
     any |= ((traits) & IS_PENALTY) && task->settings[ARG_##ID].real != (float)(value);
     REAL_OPERANDS(AS_TEST)
 #undef AS_TEST

@@ -17,7 +17,7 @@ INLINE void start_task(Task *task, const Job *job) {
 #pragma GCC unroll 256
     for (int id = 0; id < FIRST_VECTOR_ARG; id++)
         task->settings[id] = setting_of(id, default_number(id));
-    FOR_EACH_SCALAR(job, word) {
+    FOR_EACH_SCALAR (job, word) {
         const Scalar *scalar = scalar_at(job, word);
         task->settings[scalar->id] = setting_of((int)scalar->id, scalar->number);
     }
@@ -28,8 +28,8 @@ static void run_output_row(Row *row, const Job *job, Task *task, RowIndex index)
     const bool verifies = job->function == FUNCTION_VERIFY_DRAFT;
     task->index = index;
     bool in_range = !verifies || fill_draft_token(task, job, &index);
-    FOR_EACH_ARRAY(job, word)
-    in_range &= fill_task(task, job, array_at(job, word)->id, &index, mapped);
+    FOR_EACH_ARRAY (job, word)
+        in_range &= fill_task(task, job, array_at(job, word)->id, &index, mapped);
     run_row(row, job, task, in_range);
     if (verifies && task_token(task) >= 0) count_draft(&row->drafts, task_token(task));
 }

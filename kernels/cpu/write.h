@@ -110,16 +110,15 @@ static int write_unfiltered(const Row *row, const Output *output, Strip dense) {
     const int chunks = row->length / CHUNK;
     const int count = chunks * CHUNK;
     if (chunks == 0 || !is_packed_floats(&dense)) return 0;
+    const bool is_plain = !is_edited(row) && dense.dtype == row->logits.dtype;
     if (row->stored_weights) {
         ASSERT(row->stored_weights == dense.data || owns_scratch(row, STORED_WEIGHTS));
         WITH_FLOAT_DTYPE(dense.dtype, map_packed(OUTPUT_PROBS, dtype, *output, row->stored_weights,
                                                  count, dense.data));
-    } else if (is_edited(row) || dense.dtype != row->logits.dtype) {
-        return 0;
-    } else if (output->kind == OUTPUT_LOGITS) {
+    } else if (is_plain && output->kind == OUTPUT_LOGITS) {
         if (dense.data != row->logits.data)
             memcpy(dense.data, row->logits.data, (size_t)count * (size_t)dense.step);
-    } else if (output->kind == OUTPUT_LOGPROBS) {
+    } else if (is_plain && output->kind == OUTPUT_LOGPROBS) {
         WITH_FLOAT_DTYPE(dense.dtype, map_packed(OUTPUT_LOGPROBS, dtype, *output, row->logits.data,
                                                  count, dense.data));
     } else {

@@ -109,9 +109,10 @@ static bool reads_rows_once(const Job *job) {
 // Draft tokens count, as each position takes its own as a setting.
 static bool settings_may_change(const Job *job) {
     bool any = false;
-    FOR_EACH_ARRAY(job, word) {
+    FOR_EACH_ARRAY (job, word) {
         const Operand *array = array_at(job, word);
-        any |= array->place == PLACE_DEVICE && (array->id < FIRST_VECTOR_ARG || array->id == ARG_DRAFT_TOKENS);
+        any |= array->place == PLACE_DEVICE &&
+               (array->id < FIRST_VECTOR_ARG || array->id == ARG_DRAFT_TOKENS);
     }
     return any;
 }
@@ -121,7 +122,8 @@ static int logits_dtype(const Job *job) { return kernel_dtype(job_array(job, ARG
 static int patch_capacity(const Job *job, int cluster_shift) {
     int64_t ids = job_array(job, ARG_BIAS_IDS)->length;
     if (job_may_use(job, IS_PENALTY))
-        ids += (int64_t)job_array(job, ARG_HISTORY)->length + job_array(job, ARG_DRAFT_TOKENS)->length;
+        ids +=
+            (int64_t)job_array(job, ARG_HISTORY)->length + job_array(job, ARG_DRAFT_TOKENS)->length;
     if (job_has(job, ARG_ALLOWED_IDS)) ids = larger(1, job_array(job, ARG_ALLOWED_IDS)->length);
     const int positions = 32 * slice_words(job_row_length(job), logits_dtype(job), cluster_shift);
     return ids < positions ? (int)ids : positions;

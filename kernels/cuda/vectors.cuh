@@ -91,7 +91,7 @@ template <int DTYPE>
 DEVICE uint4 padding_vector() {
     constexpr uint32_t WORD = DTYPE == SAMPLER_FLOAT32   ? 0xFF800000U
                               : DTYPE == SAMPLER_FLOAT16 ? 0xFC00FC00U
-                                                       : 0xFF80FF80U;
+                                                         : 0xFF80FF80U;
     return uint4{WORD, WORD, WORD, WORD};
 }
 
@@ -174,7 +174,7 @@ DEVICE void store_aligned(char *address, int dtype, Vector<DTYPE> values) {
     UNROLL
     for (int i = 0; i < SIZE; i += 2)
         pairs[i / 2] = dtype == SAMPLER_FLOAT16 ? hardware_float16_pair(at[i], at[i + 1])
-                                              : hardware_bfloat16_pair(at[i], at[i + 1]);
+                                                : hardware_bfloat16_pair(at[i], at[i + 1]);
     if constexpr (SIZE == 4)
         store_8_bytes(address, uint2{pairs[0], pairs[1]});
     else
