@@ -115,6 +115,26 @@ def test_a_bad_short_row_written_over_its_input(gpu, order, rng):
     assert gpu.download(on_gpu).tobytes() == sampler.softmax(scores, sink=0.0).tobytes()
 
 
+@any_order
+def test_a_cluster_shares_settings_that_lie_on_the_gpu(gpu, order, rng):
+    """The second row's are out of range, so its blocks pass no barrier but those for the task."""
+    logits, top_p = rng.standard_normal((2, 5003)).astype(DTYPES[order]), np.float32([0.5, 2])
+    with gpu.configured(order=order, cluster_blocks=4):
+        dist = gpu.sampler.masked_probs(gpu.upload(logits), top_p=gpu.upload(top_p))
+    good, bad = gpu.download(dist)
+    assert good.tobytes() == sampler.masked_probs(logits[0], top_p=0.5).tobytes()
+    assert np.isnan(bad.astype(np.float32)).all()
+
+
+@any_order
+def test_top_tokens_from_a_list_that_is_already_sorted(gpu, order, rng):
+    """Their selection then has no barrier of its own."""
+    logits = rng.standard_normal((1, 5003)).astype(DTYPES[order])
+    with gpu.configured(order=order, cluster_blocks=1):
+        call = Call("top tokens", "logprobs", (logits, [-1]), {"top_k": 50, "top_n": 40})
+        assert_cpu_bits(gpu, [call])
+
+
 def test_random_calls_on_random_launch_shapes(gpu, campaign_seeds):
     for seed in campaign_seeds:
         random = Random(f"launch {seed}")
