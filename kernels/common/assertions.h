@@ -5,27 +5,26 @@
 #ifndef SAMPLER_COMMON_ASSERTIONS_H
 #define SAMPLER_COMMON_ASSERTIONS_H
 
+#include <stdio.h>
+#include <stdlib.h>
+
 #ifdef SAMPLER_ASSERTS
 enum { ASSERTS_ON = 1 };
+#define ASSERT(condition)                                                                          \
+    ((condition) ? (void)0 : ASSERTION_FAILED("assertion failed: " #condition))
 #else
 enum { ASSERTS_ON = 0 };
+#define ASSERT(condition) ((void)(ASSERTS_ON && (condition)))
 #endif
 
 // The emulator has its own, which fails the launch and lets the process live.
 #ifndef ASSERTION_FAILED
-#if !defined(SAMPLER_ASSERTS)
-#define ASSERTION_FAILED(text) (void)0
-#elif defined(__CUDACC__)
+#ifdef __CUDACC__
 #define ASSERTION_FAILED(text) __trap()
 #else
-#include <stdio.h>
-#include <stdlib.h>
 #define ASSERTION_FAILED(text)                                                                     \
     ((void)fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, text), abort())
 #endif
 #endif
-
-#define ASSERT(condition)                                                                          \
-    (!ASSERTS_ON || (condition) ? (void)0 : ASSERTION_FAILED("assertion failed: " #condition))
 
 #endif

@@ -30,8 +30,9 @@ INLINE void set_stage(Protocol *protocol, RowStage stage) {
 }
 
 INLINE void start_protocol(Protocol *protocol, const Task *task) {
+    if (!ASSERTS_ON) return;
     const Protocol unread = {task, ROW_UNREAD, measure_count(), NOTHING_LISTED, 0};
-    if (ASSERTS_ON) *protocol = unread;
+    *protocol = unread;
 }
 
 // Any primitive may overwrite what a total left behind for a draw.

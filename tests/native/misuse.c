@@ -1,4 +1,6 @@
 // Calls the CPU's primitives on one row, in the order that its arguments name them.
+#pragma GCC diagnostic ignored "-Wunused-function" // this uses only a part of the back end
+
 #include "../../kernels/cpu/draw.h"
 #include "../../kernels/cpu/maximum.h"
 #include "../../kernels/cpu/write.h"

@@ -1,5 +1,7 @@
 // Measures the weights of one instruction set, chosen with a macro as in kernels/common/lanes.h.
 // Prints lines of a name and numbers.
+#pragma GCC diagnostic ignored "-Wunused-function" // this uses only a part of the back end
+
 #include "../../kernels/cpu/rough_weight.h"
 
 #include <stdio.h>
