@@ -29,7 +29,8 @@ typedef struct {
 static inline const Array *logits_of(const Call *call) { return &call->bindings[0].array; }
 
 // The array is cleared, and is released when the call ends.
-static inline Binding *add_binding(Call *call, const sampler_parameter *parameter, const char *name) {
+static inline Binding *add_binding(Call *call, const sampler_parameter *parameter,
+                                   const char *name) {
     Binding *binding = &call->bindings[call->count++];
     binding->parameter = parameter;
     binding->argument = binding->made = NULL;

@@ -121,12 +121,15 @@ static bool lies_in_no_memory(const Array *array) {
     if (array_on_gpu(array)) {
         sampler_memory memory = SAMPLER_DEVICE;
         void *address = NULL;
-        return sampler_gpu_locate(array->device.device_id, array->data, &memory, &address) == SAMPLER_OK && memory == SAMPLER_PAGEABLE;
+        return sampler_gpu_locate(array->device.device_id, array->data, &memory, &address) ==
+                   SAMPLER_OK &&
+               memory == SAMPLER_PAGEABLE;
     }
     uintptr_t first = (uintptr_t)array->data;
     uintptr_t last = first;
     for (int axis = 0; axis < array->shape.ndim; axis++)
-        *(array->stride[axis] < 0 ? &first : &last) += (uintptr_t)array->stride[axis] * (uintptr_t)(array->shape.length[axis] - 1);
+        *(array->stride[axis] < 0 ? &first : &last) +=
+            (uintptr_t)array->stride[axis] * (uintptr_t)(array->shape.length[axis] - 1);
     const uintptr_t page = first & -(uintptr_t)getpagesize();
     // NOLINTNEXTLINE(performance-no-int-to-ptr): it is never read
     return msync((void *)page, last + 1 - page, MS_ASYNC) != 0 && errno == ENOMEM;
@@ -141,7 +144,8 @@ static bool describe(Array *array, const DLTensor *tensor, const sampler_paramet
                            (int)device_type);
     const bool is_accepted = find_dtype(tensor->dtype, accepted, &array->dtype);
     if (tensor->ndim < 0 || tensor->ndim > SAMPLER_MAX_NDIM)
-        return value_error("%s must have 0 to %d axes, got %d", name, SAMPLER_MAX_NDIM, tensor->ndim);
+        return value_error("%s must have 0 to %d axes, got %d", name, SAMPLER_MAX_NDIM,
+                           tensor->ndim);
     if ((tensor->ndim > 0 && !tensor->shape) || !copy_layout(array, tensor))
         return value_error("%s is a DLPack tensor with an impossible shape or strides", name);
     if (!is_accepted && !take_as_no_ids(array, accepted))
@@ -201,7 +205,8 @@ static bool read_through_method(Array *array, PyObject *object, const sampler_pa
     return read && !PyErr_Occurred();
 }
 
-static bool read_through_exchange(Array *array, PyObject *object, const sampler_parameter *accepted) {
+static bool read_through_exchange(Array *array, PyObject *object,
+                                  const sampler_parameter *accepted) {
     const DLPackExchangeAPI *exchange = array->library.exchange;
     array->loan.object = Py_NewRef(object);
     if (exchange->dltensor_from_py_object_no_sync) {

@@ -52,8 +52,8 @@ static Buffer *new_buffer(const Shape *shape, sampler_dtype dtype, const sampler
     atomic_init(&buffer->references, 1);
     buffer->dtype = dtype;
     buffer->bytes = bytes;
-    buffer->queue =
-        queue ? (sampler_queue){queue->device, stream_for_any_thread(queue->stream)} : (sampler_queue){0};
+    buffer->queue = queue ? (sampler_queue){queue->device, stream_for_any_thread(queue->stream)}
+                          : (sampler_queue){0};
     buffer->tensor = (DLTensor){.device = {queue ? kDLCUDA : kDLCPU, buffer->queue.device},
                                 .ndim = shape->ndim,
                                 .dtype = dlpack_dtype(dtype),

@@ -39,8 +39,10 @@ static void write_signature(FILE *text, const Signature *signature) {
     (void)fprintf(text, "%s(", signature->function);
     for (int i = 0; i < signature->count; i++) {
         const sampler_parameter *parameter = signature->keywords[i].parameter;
-        (void)fprintf(text, "%s%s%s", i ? ", " : "", i == signature->positional ? "*, " : "", parameter->name);
-        if (!(parameter->traits & SAMPLER_REQUIRED)) (void)fprintf(text, "=%s", parameter->default_text);
+        (void)fprintf(text, "%s%s%s", i ? ", " : "", i == signature->positional ? "*, " : "",
+                      parameter->name);
+        if (!(parameter->traits & SAMPLER_REQUIRED))
+            (void)fprintf(text, "=%s", parameter->default_text);
     }
     (void)fputs(")\n--\n\n", text);
 }
@@ -55,8 +57,12 @@ const char *make_docstring(const Signature *signature) {
     FILE *text = open_memstream(&docstring, &size);
     if (!text) return (const char *)PyErr_NoMemory();
     write_signature(text, signature);
-    (void)fprintf(text, "%s\n\nA numeric setting is a scalar or has one value a row. None is any argument's default.\n\nArguments", INTRODUCTIONS[signature - signatures]);
-    for (int i = 0; i < signature->count; i++) write_summary(text, signature->keywords[i].parameter);
+    (void)fprintf(text,
+                  "%s\n\nA numeric setting is a scalar or has one value a row. None is any "
+                  "argument's default.\n\nArguments",
+                  INTRODUCTIONS[signature - signatures]);
+    for (int i = 0; i < signature->count; i++)
+        write_summary(text, signature->keywords[i].parameter);
     if (signature->result_type) (void)fputs("\n\nReturns a named tuple", text);
     const sampler_parameter *parameter = NULL;
     for (int i = 0; (parameter = sampler_parameter_at(signature->function, i)); i++)

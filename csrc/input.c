@@ -15,7 +15,8 @@ static bool is_bfloat16(PyArrayObject *source) {
     return PyArray_TYPE(source) == *known;
 }
 
-static bool find_numpy_dtype(PyArrayObject *source, const sampler_parameter *accepted, sampler_dtype *dtype) {
+static bool find_numpy_dtype(PyArrayObject *source, const sampler_parameter *accepted,
+                             sampler_dtype *dtype) {
     DLDataType type = {.bits = (uint8_t)(PyArray_ITEMSIZE(source) * 8), .lanes = 1};
     if (PyArray_ISFLOAT(source))
         type.code = kDLFloat;
@@ -45,7 +46,8 @@ static void borrow_numpy(Array *array, PyObject *object) {
     }
 }
 
-static PyObject *convert_to_numpy(Array *array, PyObject *object, const sampler_parameter *accepted) {
+static PyObject *convert_to_numpy(Array *array, PyObject *object,
+                                  const sampler_parameter *accepted) {
     array->is_copy = !PyArray_Check(object);
     PyObject *converted = convert_plain_list(object, accepted);
     if (!converted) converted = PyObject_CallFunction(helpers.as_numpy, "Os", object, array->name);
@@ -55,8 +57,10 @@ static PyObject *convert_to_numpy(Array *array, PyObject *object, const sampler_
 
 bool check_writable(const Array *array, PyObject *object) {
     if (!array->is_out) return true;
-    if (array->is_copy) return wrong_type(array->name, "be an array that is written in place", object);
-    return !array->read_only || value_error("%s must be writable, got a read-only array", array->name);
+    if (array->is_copy)
+        return wrong_type(array->name, "be an array that is written in place", object);
+    return !array->read_only ||
+           value_error("%s must be writable, got a read-only array", array->name);
 }
 
 // Replaces a byte-swapped array with a copy in the machine's order.
@@ -89,4 +93,3 @@ bool read_array(Array *array, PyObject *object, const sampler_parameter *accepte
     return type_error("%s must %s, got dtype %S", array->name, accepted->rule,
                       PyArray_DESCR((PyArrayObject *)source));
 }
-

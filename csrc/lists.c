@@ -23,7 +23,8 @@ static PyObject *measure(PyObject *list, int ndim, Py_ssize_t rows, npy_intp *wi
     return first;
 }
 
-static bool fill_row(PyObject *row, sampler_dtype dtype, bool pads, Number *numbers, npy_intp width) {
+static bool fill_row(PyObject *row, sampler_dtype dtype, bool pads, Number *numbers,
+                     npy_intp width) {
     const Py_ssize_t length = PyList_Size(row);
     if (length > width || (length < width && !pads)) return false;
     for (Py_ssize_t i = 0; i < length; i++) {

@@ -57,7 +57,8 @@ static PyObject *allocate_in_library(const Call *call, Binding *binding) {
             ? PyObject_CallFunction(library->empty_on_gpu, "Nsi", shape_tuple(&array->shape),
                                     sampler_dtype_name(array->dtype), call->queue.device)
             : allocate_through_exchange(library->exchange, array, call->queue.device);
-    if (object && !read_array(array, object, binding->parameter, call->queue.stream)) Py_CLEAR(object);
+    if (object && !read_array(array, object, binding->parameter, call->queue.stream))
+        Py_CLEAR(object);
     return object;
 }
 
@@ -88,14 +89,16 @@ static bool library_allocates(const Call *call) {
     return array_on_gpu(logits) && (logits->library.empty_on_gpu || logits->library.exchange);
 }
 
-static const Binding *allocate_result(Call *call, const sampler_parameter *parameter, const sampler_array *wanted) {
+static const Binding *allocate_result(Call *call, const sampler_parameter *parameter,
+                                      const sampler_array *wanted) {
     Binding *binding = add_binding(call, parameter, "the result");
     Array *array = &binding->array;
     array->dtype = wanted->dtype;
     array->shape.ndim = wanted->ndim;
     for (int axis = 0; axis < wanted->ndim; axis++) array->shape.length[axis] = wanted->shape[axis];
     if (!check_size(&array->shape, array->dtype)) return NULL;
-    binding->made = library_allocates(call) ? allocate_in_library(call, binding) : allocate_directly(call, array);
+    binding->made = library_allocates(call) ? allocate_in_library(call, binding)
+                                            : allocate_directly(call, array);
     return binding->made && bind_array(call, binding) ? binding : NULL;
 }
 
@@ -103,7 +106,9 @@ bool bind_results(Call *call, Results *results) {
     const int given = call->count;
     const sampler_parameter *parameter = NULL;
     sampler_array wanted;
-    for (results->count = 0; results->count < MOST_RESULTS && (parameter = sampler_result_at(call->core, results->count, &wanted)); results->count++) {
+    for (results->count = 0; results->count < MOST_RESULTS &&
+                             (parameter = sampler_result_at(call->core, results->count, &wanted));
+         results->count++) {
         const Binding *binding = call->bindings;
         while (binding < call->bindings + given && binding->parameter != parameter) binding++;
         if (binding == call->bindings + given) binding = allocate_result(call, parameter, &wanted);
@@ -121,7 +126,8 @@ bool finish_writes(const Results *results) {
         PyObject *out = results->bindings[i]->argument;
         if (!out) continue;
         // Only a byte-swapped `out` is written through a copy.
-        if (array->is_copy && PyArray_CopyInto((PyArrayObject *)out, (PyArrayObject *)array->loan.object) != 0)
+        if (array->is_copy &&
+            PyArray_CopyInto((PyArrayObject *)out, (PyArrayObject *)array->loan.object) != 0)
             return false;
         if (!array->library.note_write) continue;
         PyObject *none = PyObject_CallFunctionObjArgs(array->library.note_write, out, NULL);
@@ -135,7 +141,8 @@ bool finish_writes(const Results *results) {
 static PyObject *final_result(const Call *call, const Binding *result) {
     const Library *library = &logits_of(call)->library;
     if (result->argument) return Py_NewRef(result->argument);
-    if (library->exchange || !library->from_dlpack || library_allocates(call)) return Py_NewRef(result->made);
+    if (library->exchange || !library->from_dlpack || library_allocates(call))
+        return Py_NewRef(result->made);
     return PyObject_CallFunctionObjArgs(library->from_dlpack, result->made, NULL);
 }
 

@@ -50,7 +50,8 @@ static void end_call(Call *call, bool has_worked) {
 // The library knows a dict's keys as bias_ids, which the caller never wrote.
 static bool accepted(const Call *call, sampler_status status) {
     static const char ids[] = "bias_ids";
-    if (status == SAMPLER_WRONG_VALUE && call->bias_has_keys && strncmp(sampler_error(), ids, sizeof ids - 1) == 0)
+    if (status == SAMPLER_WRONG_VALUE && call->bias_has_keys &&
+        strncmp(sampler_error(), ids, sizeof ids - 1) == 0)
         return value_error("bias's keys%s", sampler_error() + sizeof ids - 1);
     return succeeded(status);
 }
@@ -79,11 +80,13 @@ static PyObject *perform(Call *call, bool only_check, bool *has_worked) {
     if (!accepted(call, sampler_prepare(call->core))) return NULL;
     const bool is_captured = sampler_is_captured(call->core);
     const bool is_slow = sampler_is_slow(call->core);
-    if (!check_stream_joins_capture(call, is_captured) || !bind_results(call, &results)) return NULL;
+    if (!check_stream_joins_capture(call, is_captured) || !bind_results(call, &results))
+        return NULL;
     // A refused call takes nothing from a generator.
     if ((only_check || call->generator) && !accepted(call, sampler_check(call->core))) return NULL;
     if (only_check) return Py_NewRef(Py_None);
-    if ((call->generator && !take_generators_seed(call)) || !enter_stream(call, is_captured)) return NULL;
+    if ((call->generator && !take_generators_seed(call)) || !enter_stream(call, is_captured))
+        return NULL;
 
     const sampler_status status = run_core(call, is_slow);
     *has_worked = status != SAMPLER_WRONG_TYPE && status != SAMPLER_WRONG_VALUE;
@@ -91,17 +94,20 @@ static PyObject *perform(Call *call, bool only_check, bool *has_worked) {
     const bool is_written = status == SAMPLER_BAD_ROW || accepted(call, status);
     PyObject *bad_row = status == SAMPLER_BAD_ROW ? PyUnicode_FromString(sampler_error()) : NULL;
     // Even a call that failed may have queued some of its work.
-    const bool is_done = (!*has_worked || leave_stream(call, is_captured)) && is_written && !PyErr_Occurred() && finish_writes(&results);
+    const bool is_done = (!*has_worked || leave_stream(call, is_captured)) && is_written &&
+                         !PyErr_Occurred() && finish_writes(&results);
     if (is_done && bad_row) PyErr_SetObject(PyExc_ValueError, bad_row);
     Py_XDECREF(bad_row);
     return is_done && !bad_row ? gather_results(call, &results) : NULL;
 }
 
-PyObject *run_call(const Signature *signature, PyObject *const *args, Py_ssize_t count, PyObject *names, bool only_check) {
+PyObject *run_call(const Signature *signature, PyObject *const *args, Py_ssize_t count,
+                   PyObject *names, bool only_check) {
     Call *call = start_call(signature);
     if (!call) return NULL;
     bool has_worked = false;
-    PyObject *result = read_arguments(call, args, count, names) ? perform(call, only_check, &has_worked) : NULL;
+    PyObject *result =
+        read_arguments(call, args, count, names) ? perform(call, only_check, &has_worked) : NULL;
     end_call(call, has_worked);
     return result;
 }

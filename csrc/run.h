@@ -4,8 +4,9 @@
 
 #include "signatures.h"
 
-// `names` are those of the arguments after the first `count`, as in METH_FASTCALL. With `only_check`
-// it raises what the call would raise before its work, and otherwise returns None.
-PyObject *run_call(const Signature *signature, PyObject *const *args, Py_ssize_t count, PyObject *names, bool only_check);
+// `names` are those of the arguments after the first `count`, as in METH_FASTCALL. With
+// `only_check` it raises what the call would raise before its work, and otherwise returns None.
+PyObject *run_call(const Signature *signature, PyObject *const *args, Py_ssize_t count,
+                   PyObject *names, bool only_check);
 
 #endif

@@ -10,13 +10,16 @@ static bool has_stream(const Call *call, const Array *array) {
 bool choose_stream(Call *call) {
     if (!succeeded(sampler_find_device(call->core, &call->queue.device))) return false;
     call->on_gpu = call->queue.device != SAMPLER_CPU;
-    if (!call->has_stream && has_stream(call, logits_of(call))) call->queue.stream = logits_of(call)->stream;
-    return !(call->on_gpu || call->has_stream) || succeeded(sampler_set_stream(call->core, call->queue.stream));
+    if (!call->has_stream && has_stream(call, logits_of(call)))
+        call->queue.stream = logits_of(call)->stream;
+    return !(call->on_gpu || call->has_stream) ||
+           succeeded(sampler_set_stream(call->core, call->queue.stream));
 }
 
 bool check_stream_joins_capture(const Call *call, bool is_captured) {
     const Array *logits = logits_of(call);
-    if (is_captured || !has_stream(call, logits) || logits->stream == call->queue.stream) return true;
+    if (is_captured || !has_stream(call, logits) || logits->stream == call->queue.stream)
+        return true;
     const sampler_queue current = {call->queue.device, logits->stream};
     bool current_is_captured = false;
     return succeeded(sampler_gpu_is_capturing(current, &current_is_captured)) &&
@@ -50,7 +53,8 @@ static void release_finished_holds(void) {
 }
 
 static bool must_hold(const Call *call, const Binding *binding) {
-    return !has_stream(call, &binding->array) && sampler_uses_in_place(call->core, binding->parameter->name);
+    return !has_stream(call, &binding->array) &&
+           sampler_uses_in_place(call->core, binding->parameter->name);
 }
 
 static sampler_status hold_arrays(Call *call) {
@@ -83,7 +87,9 @@ static sampler_status order_streams(const Call *call, bool work_goes_first) {
         const Array *array = &call->bindings[i].array;
         if (!has_stream(call, array) || array->stream == ordered) continue;
         ordered = array->stream;
-        status = work_goes_first ? sampler_gpu_order((sampler_queue){work.device, ordered}, work.stream) : sampler_gpu_order(work, ordered);
+        status = work_goes_first
+                     ? sampler_gpu_order((sampler_queue){work.device, ordered}, work.stream)
+                     : sampler_gpu_order(work, ordered);
     }
     return status;
 }

@@ -7,16 +7,17 @@
 enum { ERROR_BYTES = 1024 };
 
 // Sets what sampler_error returns, and returns the status.
-__attribute__((format(printf, 2, 3))) sampler_status fail(sampler_status status, const char *format, ...);
+__attribute__((format(printf, 2, 3))) sampler_status fail(sampler_status status, const char *format,
+                                                          ...);
 
 #define wrong_type(...) fail(SAMPLER_WRONG_TYPE, __VA_ARGS__)
 #define wrong_value(...) fail(SAMPLER_WRONG_VALUE, __VA_ARGS__)
 
 // Returns a status from the function that it stands in, unless that is SAMPLER_OK.
-#define TRY(expression) \
-    do { \
-        const sampler_status tried = (expression); \
-        if (tried != SAMPLER_OK) return tried; \
+#define TRY(expression)                                                                            \
+    do {                                                                                           \
+        const sampler_status tried = (expression);                                                 \
+        if (tried != SAMPLER_OK) return tried;                                                     \
     } while (0)
 
 #endif

@@ -1,5 +1,6 @@
 // Quick tests clear the usual layouts. For the rest, two arrays share a byte if some number of
-// strides from the start of one, and some from the end of the other, add up to the distance between.
+// strides from the start of one, and some from the end of the other, add up to the distance
+// between.
 #include "overlap.h"
 
 // A search that takes longer counts as an overlap.
@@ -36,7 +37,8 @@ static void add_term(Sum *sum, int64_t stride, int64_t most) {
     int place = 0;
     while (place < sum->count && sum->terms[place].stride > stride) place++;
     if (place == sum->count || sum->terms[place].stride != stride) {
-        memmove(sum->terms + place + 1, sum->terms + place, (size_t)(sum->count++ - place) * sizeof(Term));
+        memmove(sum->terms + place + 1, sum->terms + place,
+                (size_t)(sum->count++ - place) * sizeof(Term));
         sum->terms[place] = (Term){.stride = stride};
     }
     sum->terms[place].most += most;
@@ -75,7 +77,9 @@ static bool overlaps(const Argument *one, const Argument *other) {
         for (int axis = 0; axis < each->ndim; axis++)
             add_term(&sum, magnitude(each->axes[axis].stride), each->axes[axis].length - 1);
     const int64_t distance = (int64_t)(other->end_byte - 1 - one->first_byte);
-    return reaches_between(&sum, distance - (element_bytes(one->dtype) - 1) - (element_bytes(other->dtype) - 1), distance);
+    return reaches_between(
+        &sum, distance - (element_bytes(one->dtype) - 1) - (element_bytes(other->dtype) - 1),
+        distance);
 }
 
 // Two elements first differ along some axis, by at least one stride. Along each later axis they may
@@ -88,11 +92,13 @@ static bool overlaps_itself(const Argument *array) {
         sum.count = sum.steps = 0;
         int64_t distance = -magnitude(array->axes[axis].stride);
         add_term(&sum, -distance, array->axes[axis].length - 2);
-        for (const Axis *later = array->axes + axis + 1; later < array->axes + array->ndim; later++) {
+        for (const Axis *later = array->axes + axis + 1; later < array->axes + array->ndim;
+             later++) {
             add_term(&sum, magnitude(later->stride), 2 * (later->length - 1));
             distance += magnitude(later->stride) * (later->length - 1);
         }
-        if (reaches_between(&sum, distance - within_element, distance + within_element)) return true;
+        if (reaches_between(&sum, distance - within_element, distance + within_element))
+            return true;
     }
     return false;
 }
@@ -118,7 +124,8 @@ static bool is_same_view(const Argument *one, const Argument *other) {
 
 static sampler_status refuse(const Argument *result, const char *other) {
     return wrong_value("%s overlaps %s; it must have memory of its own, or for a dense result "
-                       "without indices be the input itself", name_of(result), other);
+                       "without indices be the input itself",
+                       name_of(result), other);
 }
 
 sampler_status check_overlaps(const Call *call, const Argument *result) {
@@ -126,8 +133,9 @@ sampler_status check_overlaps(const Call *call, const Argument *result) {
     if (!is_nested(result) && overlaps_itself(result)) return refuse(result, "itself");
     for (int place = 0; place < call->set_count; place++) {
         const Argument *other = set_argument(call, place);
-        if (!other->is_array || other->end_byte <= result->first_byte || result->end_byte <= other->first_byte ||
-            other->is_empty || id_of(other) >= id_of(result))
+        if (!other->is_array || other->end_byte <= result->first_byte ||
+            result->end_byte <= other->first_byte || other->is_empty ||
+            id_of(other) >= id_of(result))
             continue;
         const bool in_place = id_of(result) == OUT_DENSE && id_of(other) == ARG_LOGITS &&
                               !call->is_set[ARG_INDICES] && is_same_view(result, other);

@@ -10,7 +10,8 @@ enum { NO_PLACE = -1 };
 static bool host_can_read(const Job *job, int id) {
     if (!job_has_array(job, id)) return true;
     const Operand *operand = job_array(job, id);
-    return operand->place == PLACE_HOST && (!operand->by_slot || job_array(job, ARG_SLOTS)->place == PLACE_HOST);
+    return operand->place == PLACE_HOST &&
+           (!operand->by_slot || job_array(job, ARG_SLOTS)->place == PLACE_HOST);
 }
 
 // ---- Messages ----------------------------------------------------------------------------------
@@ -27,7 +28,7 @@ static Phrase with_number(const char *format, long long number) {
 
 static Phrase describe_range(const Job *job, int id) {
     Phrase words = {""};
-#define AS_PHRASE(name, test, limit, format) \
+#define AS_PHRASE(name, test, limit, format)                                                       \
     if (has_range(id, RANGE_##name)) words = with_number((format), (limit));
     RANGES(AS_PHRASE)
     return words;
@@ -47,13 +48,18 @@ static Phrase describe_number(int id, Number number) {
 }
 
 // `row` is the job's output row that would read the value, and `position` its place in a vector.
-static sampler_status refuse(const Call *call, const Job *job, int id, int64_t row, int position, Number value) {
+static sampler_status refuse(const Call *call, const Job *job, int id, int64_t row, int position,
+                             Number value) {
     Phrase at_position = {""};
     Phrase for_row = {""};
     if (position != NO_PLACE) at_position = with_number(" at position %lld", position);
     if (row != NO_PLACE && call->arguments[id].row_axes > 0)
-        for_row = job->function == FUNCTION_VERIFY_DRAFT ? with_number(" for request %lld", row / job->shape[1]) : with_number(" for row %lld", job->first_row + row);
-    return wrong_value("%s must be %s, got %s%s%s", name_of(&call->arguments[id]), describe_range(job, id).text, describe_number(id, value).text, at_position.text, for_row.text);
+        for_row = job->function == FUNCTION_VERIFY_DRAFT
+                      ? with_number(" for request %lld", row / job->shape[1])
+                      : with_number(" for row %lld", job->first_row + row);
+    return wrong_value("%s must be %s, got %s%s%s", name_of(&call->arguments[id]),
+                       describe_range(job, id).text, describe_number(id, value).text,
+                       at_position.text, for_row.text);
 }
 
 // ---- Lists of ids ------------------------------------------------------------------------------
@@ -95,9 +101,11 @@ static sampler_status check_ids(const Call *call, const Job *job, int id, const 
     if (id == ARG_HISTORY) ids.length = history_in_use(job, index);
 
     // Long lists take a loop that vectorises.
-    if (strip_is_packed(&ids, SAMPLER_INT64) && all_ids_in_range(ids.data, ids.length, SAMPLER_INT64, job->row_length, skips))
+    if (strip_is_packed(&ids, SAMPLER_INT64) &&
+        all_ids_in_range(ids.data, ids.length, SAMPLER_INT64, job->row_length, skips))
         return SAMPLER_OK;
-    if (strip_is_packed(&ids, SAMPLER_INT32) && all_ids_in_range(ids.data, ids.length, SAMPLER_INT32, job->row_length, skips))
+    if (strip_is_packed(&ids, SAMPLER_INT32) &&
+        all_ids_in_range(ids.data, ids.length, SAMPLER_INT32, job->row_length, skips))
         return SAMPLER_OK;
     for (int position = 0; position < ids.length; position++) {
         const Number token = {.integer = strip_integer(&ids, position)};
@@ -127,8 +135,10 @@ static bool is_mask_of_integers(const Job *job) {
 static sampler_status check_array(const Call *call, const Job *job, int id) {
     if (id >= FIRST_OUT || has_range(id, RANGE_ANY) || !host_can_read(job, id)) return SAMPLER_OK;
     if (id == ARG_ALLOWED_IDS && is_mask_of_integers(job))
-        return wrong_value("allowed_ids holds a 0 or 1 for each token, and no other ids; pass a mask as booleans, as allowed");
-    const bool by_request = job->function == FUNCTION_VERIFY_DRAFT && !has_trait(id, SAMPLER_BY_POSITION);
+        return wrong_value("allowed_ids holds a 0 or 1 for each token, and no other ids; pass a "
+                           "mask as booleans, as allowed");
+    const bool by_request =
+        job->function == FUNCTION_VERIFY_DRAFT && !has_trait(id, SAMPLER_BY_POSITION);
     const bool uses_slot = job_has(job, ARG_SLOTS) && host_can_read(job, ARG_SLOTS);
     const int64_t rows = job_rows(job);
     for (int64_t row = 0; row < rows; row += by_request ? job->shape[1] : 1) {
@@ -136,25 +146,27 @@ static sampler_status check_array(const Call *call, const Job *job, int id) {
         if (uses_slot) {
             // Checked at each use, as the caller may have changed it since the last.
             const Number slot = read_number(job, ARG_SLOTS, &index);
-            if (!number_in_range(job, ARG_SLOTS, slot)) return refuse(call, job, ARG_SLOTS, row, NO_PLACE, slot);
+            if (!number_in_range(job, ARG_SLOTS, slot))
+                return refuse(call, job, ARG_SLOTS, row, NO_PLACE, slot);
             index.slot = slot.integer;
         }
         if (id >= FIRST_VECTOR_ARG) {
             TRY(check_ids(call, job, id, &index));
         } else {
             const Number value = read_number(job, id, &index);
-            if (!number_in_range(job, id, value)) return refuse(call, job, id, row, NO_PLACE, value);
+            if (!number_in_range(job, id, value))
+                return refuse(call, job, id, row, NO_PLACE, value);
         }
     }
     return SAMPLER_OK;
 }
 
 sampler_status check_ranges(const Call *call, const Job *job) {
-    FOR_EACH_SCALAR(job, word) {
+    FOR_EACH_SCALAR (job, word) {
         const Scalar scalar = *scalar_at(job, word);
         if (!number_in_range(job, (int)scalar.id, scalar.number))
             return refuse(call, job, (int)scalar.id, NO_PLACE, NO_PLACE, scalar.number);
     }
-    FOR_EACH_ARRAY(job, word) TRY(check_array(call, job, array_at(job, word)->id));
+    FOR_EACH_ARRAY (job, word) TRY(check_array(call, job, array_at(job, word)->id));
     return SAMPLER_OK;
 }

@@ -13,11 +13,14 @@ static atomic_bool counter_started;
 
 static void forget_counter(void) { counter_started = false; }
 
-__attribute__((constructor)) static void watch_for_forks(void) { pthread_atfork(NULL, NULL, forget_counter); }
+__attribute__((constructor)) static void watch_for_forks(void) {
+    pthread_atfork(NULL, NULL, forget_counter);
+}
 
 sampler_status take_fresh_seed(uint64_t *seed) {
     if (!counter_started) {
-        if (getentropy(seed, sizeof *seed) != 0) return wrong_value("seed is needed, as the system gave no random number");
+        if (getentropy(seed, sizeof *seed) != 0)
+            return wrong_value("seed is needed, as the system gave no random number");
         counter = *seed;
         counter_started = true;
     }

@@ -30,8 +30,8 @@ typedef struct MAY_ALIAS {
     int64_t id;
 } Scalar;
 
-// For each row, one number or one vector. Strides count bytes and may be zero or negative. Host data
-// may have any alignment; device data is aligned to its element.
+// For each row, one number or one vector. Strides count bytes and may be zero or negative. Host
+// data may have any alignment; device data is aligned to its element.
 typedef struct MAY_ALIAS {
     union {
         char *data;
@@ -53,8 +53,8 @@ enum {
     FIRST_SCALAR_WORD = OPERAND_HEAD_WORDS,
 };
 
-// Output rows are numbered in C order over `shape`. verify_draft has exactly the two axes [requests,
-// K + 1], and a job with ARG_INDICES or ARG_SLOTS otherwise has one.
+// Output rows are numbered in C order over `shape`. verify_draft has exactly the two axes
+// [requests, K + 1], and a job with ARG_INDICES or ARG_SLOTS otherwise has one.
 typedef struct {
     uint8_t function; // a Function
     uint8_t order;    // an Order
@@ -97,9 +97,9 @@ typedef struct {
 HOST_INLINE Number default_number(int id) {
     Number number;
     number.integer = 0;
-#define AS_REAL(ID, name, functions, traits, value, ...) \
+#define AS_REAL(ID, name, functions, traits, value, ...)                                           \
     if (id == ARG_##ID) number.real = (value);
-#define AS_INTEGER(ID, name, functions, traits, value, ...) \
+#define AS_INTEGER(ID, name, functions, traits, value, ...)                                        \
     if (id == ARG_##ID) number.integer = (value);
     REAL_OPERANDS(AS_REAL)
     INTEGER_OPERANDS(AS_INTEGER)
@@ -117,9 +117,9 @@ HOST_INLINE bool has_trait(int id, unsigned wanted) {
 
 // Whether an argument's numbers, or its vectors' entries, must lie in this range.
 HOST_INLINE bool has_range(int id, ValueRange wanted) {
-#define OF_NUMBER(ID, name, functions, traits, value, range, ...) \
+#define OF_NUMBER(ID, name, functions, traits, value, range, ...)                                  \
     || (id == ARG_##ID && RANGE_##range == wanted)
-#define OF_VECTOR(ID, name, functions, traits, dtypes, length, range, ...) \
+#define OF_VECTOR(ID, name, functions, traits, dtypes, length, range, ...)                         \
     || (id == ARG_##ID && RANGE_##range == wanted)
     return false REAL_OPERANDS(OF_NUMBER) INTEGER_OPERANDS(OF_NUMBER) VECTOR_OPERANDS(OF_VECTOR);
 #undef OF_NUMBER
@@ -129,7 +129,8 @@ HOST_INLINE bool has_range(int id, ValueRange wanted) {
 // As kernels see it, after rounding to float32.
 HOST_INLINE bool is_default(int id, Number number) {
     const Number usual = default_number(id);
-    return id < FIRST_INTEGER_ARG ? (float)number.real == (float)usual.real : number.integer == usual.integer;
+    return id < FIRST_INTEGER_ARG ? (float)number.real == (float)usual.real
+                                  : number.integer == usual.integer;
 }
 
 // ---- Reading a job -----------------------------------------------------------------------------
@@ -152,21 +153,22 @@ HOST_INLINE Number job_scalar(const Job *job, int id) {
     return is_scalar ? scalar_at(job, job->word_of[id])->number : default_number(id);
 }
 
-#define FOR_EACH_SCALAR(job, word) \
+#define FOR_EACH_SCALAR(job, word)                                                                 \
     for (int word = FIRST_SCALAR_WORD; (word) < (job)->first_array_word; (word) += SCALAR_WORDS)
-#define FOR_EACH_ARRAY(job, word) \
-    for (int word = (job)->first_array_word; (word) < (job)->first_data_word; (word) += OPERAND_HEAD_WORDS + (job)->axes)
+#define FOR_EACH_ARRAY(job, word)                                                                  \
+    for (int word = (job)->first_array_word; (word) < (job)->first_data_word;                      \
+         (word) += OPERAND_HEAD_WORDS + (job)->axes)
 
 HOST_INLINE bool job_has_array_with(const Job *job, unsigned traits) {
     bool any = false;
-    FOR_EACH_ARRAY(job, word) any |= has_trait(array_at(job, word)->id, traits);
+    FOR_EACH_ARRAY (job, word) any |= has_trait(array_at(job, word)->id, traits);
     return any;
 }
 
 // Whether an argument with one of these traits may be other than its default in some row.
 HOST_INLINE bool job_may_use(const Job *job, unsigned traits) {
     bool any = job_has_array_with(job, traits);
-    FOR_EACH_SCALAR(job, word) {
+    FOR_EACH_SCALAR (job, word) {
         const Scalar *scalar = scalar_at(job, word);
         any |= has_trait((int)scalar->id, traits) && !is_default((int)scalar->id, scalar->number);
     }
@@ -184,11 +186,11 @@ HOST_INLINE int64_t job_rows(const Job *job) {
 HOST_INLINE bool lies_in(const Job *job, ValueRange range, Number number) {
     const float real = (float)number.real;
     switch (range) {
-#define AS_CASE(name, test, its_limit, words) \
-    case RANGE_##name: { \
-        const int64_t limit = (its_limit); \
-        (void)limit; \
-        return (test); \
+#define AS_CASE(name, test, its_limit, words)                                                      \
+    case RANGE_##name: {                                                                           \
+        const int64_t limit = (its_limit);                                                         \
+        (void)limit;                                                                               \
+        return (test);                                                                             \
     }
         RANGES(AS_CASE)
 #undef AS_CASE
@@ -197,7 +199,7 @@ HOST_INLINE bool lies_in(const Job *job, ValueRange range, Number number) {
 }
 
 HOST_INLINE bool number_in_range(const Job *job, int id, Number number) {
-#define AS_BRANCH(name, ...) \
+#define AS_BRANCH(name, ...)                                                                       \
     if (has_range(id, RANGE_##name)) return lies_in(job, RANGE_##name, number);
     RANGES(AS_BRANCH)
 #undef AS_BRANCH

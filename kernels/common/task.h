@@ -45,7 +45,8 @@ INLINE char *operand_address(const Job *job, int id, const RowIndex *index) {
     int64_t offset = first * operand->stride[0];
     for (int axis = 1; axis < JOB_AXES; axis++)
         if (axis < job->axes) offset += index->at[axis] * operand->stride[axis];
-    return operand->place == PLACE_INLINE ? (char *)job->words + operand->offset + offset : operand->data + offset;
+    return operand->place == PLACE_INLINE ? (char *)job->words + operand->offset + offset
+                                          : operand->data + offset;
 }
 
 INLINE Strip read_strip(const Job *job, int id, const RowIndex *index) {

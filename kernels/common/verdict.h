@@ -26,8 +26,7 @@ INLINE bool settle_position(const Job *job, RowIndex index) {
     if (verdict < 0) {
         strip_set_integer(&tokens, 0, read_number(job, ARG_INVALID_TOKEN, &index).integer);
         report_bad_row(job, index.number, (Cause)-verdict);
-    } else if (!job_has(job, ARG_DRAFT_PROBS) &&
-               verdict == read_draft_token(job, &index)) {
+    } else if (!job_has(job, ARG_DRAFT_PROBS) && verdict == read_draft_token(job, &index)) {
         return true;
     }
 

@@ -59,7 +59,7 @@ static const Isa isas[] = {
 };
 
 static _Atomic(const Isa *) chosen_isa; // NULL until it is set or first asked for
-static atomic_int thread_limit; // 0 until it is set or first asked for
+static atomic_int thread_limit;         // 0 until it is set or first asked for
 
 static const Isa *usable_isa(int index) {
     for (size_t i = 0; i < sizeof isas / sizeof *isas; i++)
@@ -81,12 +81,15 @@ static sampler_status choose_isa(const char *what, const char *name) {
             return SAMPLER_OK;
         }
         const size_t used = strlen(names);
-        (void)snprintf(names + used, sizeof names - used, "%s'%s'", i ? ", " : "", usable_isa(i)->name);
+        (void)snprintf(names + used, sizeof names - used, "%s'%s'", i ? ", " : "",
+                       usable_isa(i)->name);
     }
     return wrong_value("%s must be one of [%s] here, got '%s'", what, names, name);
 }
 
-sampler_status sampler_set_cpu_isa(const char *name) { return choose_isa("the instruction set", name); }
+sampler_status sampler_set_cpu_isa(const char *name) {
+    return choose_isa("the instruction set", name);
+}
 
 const char *sampler_cpu_isa(void) {
     static const char variable[] = "SAMPLER_CPU_ISA";
@@ -103,7 +106,8 @@ static long usable_processors(void) {
 }
 
 sampler_status sampler_set_threads(int count) {
-    if (count < 1 || count > MOST_THREADS) return wrong_value("n must be in [1, %d], got %d", MOST_THREADS, count);
+    if (count < 1 || count > MOST_THREADS)
+        return wrong_value("n must be in [1, %d], got %d", MOST_THREADS, count);
     thread_limit = count;
     return SAMPLER_OK;
 }
@@ -170,5 +174,6 @@ sampler_status cpu_run(Job *job, int64_t begin, int64_t end, BadRow *first_bad) 
     sampler_trim_thread_scratch();
     *first_bad = bad_row_of(record);
     if (had_memory) return SAMPLER_OK;
-    return fail(SAMPLER_NO_MEMORY, "the host has no working memory for rows of %d entries", job->row_length);
+    return fail(SAMPLER_NO_MEMORY, "the host has no working memory for rows of %d entries",
+                job->row_length);
 }

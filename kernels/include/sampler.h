@@ -116,7 +116,8 @@ SAMPLER_API sampler_status sampler_set_real(sampler_call *call, const char *name
 // Also for a real argument, and as 0 or 1 for a flag. A seed's 64 bits may be signed or not.
 SAMPLER_API sampler_status sampler_set_integer(sampler_call *call, const char *name, int64_t value);
 // For "order".
-SAMPLER_API sampler_status sampler_set_text(sampler_call *call, const char *name, const char *value);
+SAMPLER_API sampler_status sampler_set_text(sampler_call *call, const char *name,
+                                            const char *value);
 // Back to the default.
 SAMPLER_API sampler_status sampler_unset(sampler_call *call, const char *name);
 
@@ -129,8 +130,8 @@ SAMPLER_API sampler_status sampler_set_stream(sampler_call *call, void *stream);
 
 // Between pieces of a long run, each some hundredths of a second, the running thread asks
 // `should_stop`. NULL removes it.
-SAMPLER_API sampler_status sampler_set_interrupt(sampler_call *call, bool (*should_stop)(void *context),
-                                                 void *context);
+SAMPLER_API sampler_status sampler_set_interrupt(sampler_call *call,
+                                                 bool (*should_stop)(void *context), void *context);
 
 // Checks the arguments and runs the function. For logits on a GPU it queues the work and returns:
 // arrays that the GPU reads in place must then stay as they are until the stream has run. Such a
@@ -144,7 +145,8 @@ SAMPLER_API sampler_status sampler_check(sampler_call *call);
 // Such as "0.2.0".
 SAMPLER_API const char *sampler_version(void);
 
-// How many threads may share a batch on the CPU: 1 to 1,024, and at first the usable cores, up to 16.
+// How many threads may share a batch on the CPU: 1 to 1,024, and at first the usable cores, up
+// to 16.
 SAMPLER_API sampler_status sampler_set_threads(int count);
 SAMPLER_API int sampler_threads(void);
 
@@ -215,9 +217,10 @@ SAMPLER_API sampler_status sampler_find_device(sampler_call *call, int *device);
 // Checks all but the results and the values in arrays. Until an argument is set or the call runs,
 // the three functions below then answer, and sampler_run does not repeat these checks.
 SAMPLER_API sampler_status sampler_prepare(sampler_call *call);
-// The results that the call writes, in the order that Python returns them; NULL past the last. Fills
-// in the dtype, ndim and shape to allocate. The shape is valid until this is next called.
-SAMPLER_API const sampler_parameter *sampler_result_at(sampler_call *call, int index, sampler_array *result);
+// The results that the call writes, in the order that Python returns them; NULL past the last.
+// Fills in the dtype, ndim and shape to allocate. The shape is valid until this is next called.
+SAMPLER_API const sampler_parameter *sampler_result_at(sampler_call *call, int index,
+                                                       sampler_array *result);
 // Whether the work is queued into a CUDA graph, and whether sampler_run may take over a few
 // microseconds.
 SAMPLER_API bool sampler_is_captured(const sampler_call *call);
@@ -234,7 +237,8 @@ typedef struct {
 
 // What kind of memory CUDA knows an address to be, and where the device sees it. Pinned memory is
 // SAMPLER_HOST. What CUDA does not know is SAMPLER_PAGEABLE, and is seen at NULL.
-SAMPLER_API sampler_status sampler_gpu_locate(int device, const void *pointer, sampler_memory *memory, void **address);
+SAMPLER_API sampler_status sampler_gpu_locate(int device, const void *pointer,
+                                              sampler_memory *memory, void **address);
 
 // In stream order, aligned to 256 bytes, and never NULL, even for 0 bytes. Refused in a capture,
 // where the memory would belong to the graph.

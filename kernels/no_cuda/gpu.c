@@ -8,8 +8,10 @@
 // NOLINTBEGIN(misc-unused-parameters, readability-non-const-parameter)
 
 static sampler_status no_cuda(void) {
-    return fail(SAMPLER_CUDA_ERROR, "this build of sampler has no CUDA kernels; on Linux, get them by installing it again "
-           "with SAMPLER_CUDA unset, and with pip's --force-reinstall --no-cache-dir");
+    return fail(
+        SAMPLER_CUDA_ERROR,
+        "this build of sampler has no CUDA kernels; on Linux, get them by installing it again "
+        "with SAMPLER_CUDA unset, and with pip's --force-reinstall --no-cache-dir");
 }
 
 const char *sampler_gpu_architectures(void) { return ""; }
@@ -23,8 +25,13 @@ sampler_status sampler_gpu_describe(int device, sampler_gpu_info *info) { return
 sampler_status gpu_current_device(int *device) { return no_cuda(); }
 sampler_status gpu_run(Job *job, sampler_queue queue, BadRow *first_bad) { return no_cuda(); }
 void gpu_override_launch(LaunchOverride override) {}
-sampler_status sampler_gpu_locate(int device, const void *pointer, sampler_memory *memory, void **address) { return no_cuda(); }
-sampler_status sampler_gpu_allocate(sampler_queue queue, size_t bytes, void **pointer) { return no_cuda(); }
+sampler_status sampler_gpu_locate(int device, const void *pointer, sampler_memory *memory,
+                                  void **address) {
+    return no_cuda();
+}
+sampler_status sampler_gpu_allocate(sampler_queue queue, size_t bytes, void **pointer) {
+    return no_cuda();
+}
 void sampler_gpu_free(sampler_queue queue, void *pointer) {}
 sampler_status sampler_gpu_is_capturing(sampler_queue queue, bool *capturing) { return no_cuda(); }
 sampler_status sampler_gpu_order(sampler_queue later, void *earlier) { return no_cuda(); }

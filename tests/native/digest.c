@@ -33,7 +33,8 @@ static size_t element_size(sampler_dtype dtype) {
 }
 
 // A zeroed vector for each row, or with `per_request` for each of the job's first axis.
-static void *add_array(Case *test, OperandId id, sampler_dtype dtype, int length, bool per_request) {
+static void *add_array(Case *test, OperandId id, sampler_dtype dtype, int length,
+                       bool per_request) {
     const int64_t step = (int64_t)element_size(dtype);
     const int64_t positions = test->job.axes == 2 && !per_request ? test->job.shape[1] : 1;
     test->bytes[id] = (size_t)(test->job.shape[0] * positions * length * step);
@@ -116,7 +117,8 @@ static void add_edits(Case *test) {
         set_real(test, ARG_FREQUENCY_PENALTY, 0.2);
     }
     if (random_below(test, 2)) {
-        uint8_t *mask = add_array(test, ARG_ALLOWED, SAMPLER_INT32, (test->length + 31) / 32, false);
+        uint8_t *mask =
+            add_array(test, ARG_ALLOWED, SAMPLER_INT32, (test->length + 31) / 32, false);
         for (size_t i = 0; i < test->bytes[ARG_ALLOWED]; i++)
             mask[i] = (uint8_t)random_below(test, 256);
     }
