@@ -21,6 +21,7 @@ from ._core import (
     softmax,
     verify_draft,
 )
+from ._paths import get_include, get_library
 from ._plot import plot
 from ._results import Logprobs, Verified
 
@@ -28,6 +29,8 @@ __all__ = [
     "DLPackArray",
     "Logprobs",
     "Verified",
+    "get_include",
+    "get_library",
     "get_num_threads",
     "info",
     "log_softmax",

@@ -1,4 +1,4 @@
-"""What the compiler made of the kernels, read from the built extension with cuobjdump."""
+"""What the compiler made of the kernels, read from the built library with cuobjdump."""
 
 import os
 import re
@@ -23,7 +23,7 @@ KERNELS = 7  # two for each dtype, and verify_draft's second
 @cache
 def dump(option, architecture):
     """Each kernel's part of cuobjdump's output, by its mangled name."""
-    command = [nvidia_tool("cuobjdump"), option, "-arch", architecture, sampler._core.__file__]
+    command = [nvidia_tool("cuobjdump"), option, "-arch", architecture, sampler.get_library()]
     environment = os.environ | {"NVDISASM_PATH": str(Path(nvidia_tool("nvdisasm")).parent)}
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     if architecture == "sm_90" and "Invalid ELF" in result.stderr:
