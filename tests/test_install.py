@@ -1,18 +1,17 @@
 """What `import sampler` finds, and what the build makes of an nvcc."""
 
 import os
-import runpy
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from builds import ROOT
 
 import sampler
 
-ROOT = Path(__file__).parents[1]
-SETUP = runpy.run_path(str(ROOT / "setup.py"))
 KNOWN_TO_12_0 = "50 52 53 60 61 62 70 72 75 80 86 87 89 90"
 KNOWN_TO_13_0 = "75 80 86 87 88 89 90 100 110 103 120 121"
 
@@ -20,7 +19,8 @@ KNOWN_TO_13_0 = "75 80 86 87 88 89 90 100 110 103 120 121"
 @pytest.fixture
 def checkout(tmp_path):
     """Where the `python` fixture runs, with the sources and no extension."""
-    shutil.copytree(ROOT / "sampler", tmp_path / "sampler", ignore=shutil.ignore_patterns("*.so"))
+    built = shutil.ignore_patterns("*.so", "*.dylib", "include")
+    shutil.copytree(ROOT / "sampler", tmp_path / "sampler", ignore=built)
     return tmp_path
 
 
@@ -34,6 +34,13 @@ print(sampler.__file__, sampler._core.__file__, sampler.sample([1, 3, 2], top_k=
         sampler._core.__file__,
         "1",
     ]
+
+
+def test_a_checkout_finds_the_installed_header_and_library(python, checkout):
+    program = "import sampler; print(sampler.get_include(), sampler.get_library(), sep='\\n')"
+    include, library = map(Path, python("-c", program).splitlines())
+    assert (include / "sampler.h").is_file()
+    assert library.samefile(sampler.get_library())
 
 
 def test_check_says_from_a_checkout_that_there_is_no_gpu(checkout):
@@ -57,7 +64,8 @@ def test_a_new_interpreter_gets_the_same_extension(python):
 
 def test_the_extension_is_instrumented_just_when_that_was_asked_for():
     asked = "address" in os.environ.get("SAMPLER_SANITIZE", "")
-    assert (b"__asan_report_load" in Path(sampler._core.__file__).read_bytes()) == asked
+    for path in sampler._core.__file__, sampler.get_library():
+        assert (b"__asan_report_load" in Path(path).read_bytes()) == asked
 
 
 def test_the_version_is_the_distribution_s():
@@ -77,15 +85,32 @@ print("sampler.reference" in sys.modules, sampler.reference.sample([1, 3, 2], to
         _ = sampler.referee
 
 
+class RefusalError(Exception):
+    pass
+
+
 @pytest.fixture
-def nvcc_saying(tmp_path):
-    def make(text, status=0):
-        nvcc = tmp_path / "nvcc"
+def ask(tmp_path):
+    """Calls a function of nvcc.cmake on an nvcc that only says `text`, and returns its list."""
+
+    def call(function, text, *arguments, status=0):
+        nvcc, script = tmp_path / "nvcc", tmp_path / "ask.cmake"
         nvcc.write_text(f"#!/bin/sh\ncat >&2 <<'END'\n{text}\nEND\nexit {status}\n")
         nvcc.chmod(0o755)
-        return nvcc
+        quoted = " ".join(f'"{argument}"' for argument in (nvcc, *arguments))
+        script.write_text(f"""
+            cmake_minimum_required(VERSION 3.22...3.28)
+            include("{ROOT}/kernels/cuda/nvcc.cmake")
+            {function}({quoted} answer)
+            message("${{answer}}")
+        """)
+        command = [sys.executable, "-m", "cmake", "-P", script]
+        result = subprocess.run(command, capture_output=True, text=True)
+        if result.returncode:
+            raise RefusalError(" ".join(result.stderr.split()))  # CMake wraps its lines
+        return re.findall(r"[^;\n]+", result.stderr)
 
-    return make
+    return call
 
 
 def listing(archs):
@@ -103,27 +128,26 @@ def listing(archs):
         (KNOWN_TO_13_0, " sm_90, SM80 9.0,", "sm_80 sm_90"),
     ],
 )
-def test_architectures(nvcc_saying, known, chosen, codes):
-    assert SETUP["gpu_codes"](nvcc_saying(listing(known)), chosen) == codes.split()
+def test_architectures(ask, known, chosen, codes):
+    assert ask("gpu_codes", listing(known), chosen) == codes.split()
 
 
 @pytest.mark.parametrize("word", ["100", "61", "9", "90a", "9.0+PTX", "native"])
-def test_an_unknown_architecture_is_refused_with_the_choices(nvcc_saying, word):
-    with pytest.raises(SystemExit, match=r"only for 70, 72, 75, 80, 86, 87, 89, 90\.") as raised:
-        SETUP["gpu_codes"](nvcc_saying(listing(KNOWN_TO_12_0)), f"80,{word}")
+def test_an_unknown_architecture_is_refused_with_the_choices(ask, word):
+    with pytest.raises(RefusalError, match=r"only for 70, 72, 75, 80, 86, 87, 89, 90\.") as raised:
+        ask("gpu_codes", listing(KNOWN_TO_12_0), f"80,{word}")
     assert repr(word) in str(raised.value)
 
 
-def test_nvcc_must_be_12_or_later(nvcc_saying):
-    version = SETUP["nvcc_version"]
-    assert version(nvcc_saying("Cuda compilation tools, release 12.0, V12.0.76")) == "12.0.76"
-    with pytest.raises(SystemExit, match=r"needs nvcc 12\.0 or later.* is 11\.8\.89.*CUDA 12"):
-        version(nvcc_saying("Cuda compilation tools, release 11.8, V11.8.89"))
+def test_nvcc_must_be_12_or_later(ask):
+    assert ask("nvcc_version", "Cuda compilation tools, release 12.0, V12.0.76") == ["12.0.76"]
+    with pytest.raises(RefusalError, match=r"needs nvcc 12\.0 or later.* is 11\.8\.89.*CUDA 12"):
+        ask("nvcc_version", "Cuda compilation tools, release 11.8, V11.8.89")
 
 
-def test_a_failing_nvcc_is_quoted(nvcc_saying):
-    with pytest.raises(SystemExit, match="gcc: No such file"):
-        SETUP["cuda_includes"](nvcc_saying("gcc: No such file or directory", status=1))
+def test_a_failing_nvcc_is_quoted(ask):
+    with pytest.raises(RefusalError, match="gcc: No such file"):
+        ask("cuda_includes", "gcc: No such file or directory", status=1)
 
 
 @pytest.mark.parametrize(
@@ -138,5 +162,5 @@ def test_a_failing_nvcc_is_quoted(nvcc_saying):
     ],
     ids=["conda", "Debian"],
 )
-def test_headers_are_where_nvcc_says(nvcc_saying, settings, folders):
-    assert SETUP["cuda_includes"](nvcc_saying(settings)) == list(map(Path, folders))
+def test_headers_are_where_nvcc_says(ask, settings, folders):
+    assert ask("cuda_includes", settings) == folders
