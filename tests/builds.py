@@ -5,8 +5,6 @@ import runpy
 import subprocess
 from pathlib import Path
 
-import sampler
-
 ROOT = Path(__file__).parents[1]
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 
@@ -25,12 +23,12 @@ def build_project(name, **options):
     return folder
 
 
-def compile_against(library, source, folder, *flags, compiler="cc"):
+def compile_against(library, include, source, folder, *flags, compiler="cc"):
     """Compiles and links as docs/c.md says, and returns what that made in `folder`."""
     made = folder / source.stem
     linking = [library, f"-Wl,-rpath,{Path(library).parent}"]
     subprocess.run(
-        [compiler, *STRICT, *flags, source, f"-I{sampler.get_include()}", *linking, "-o", made],
+        [compiler, *STRICT, *flags, source, f"-I{include}", *linking, "-o", made],
         check=True,
     )
     return made

@@ -29,7 +29,9 @@ def output(*command, **options):
 
 def build(source, folder, *flags, **options):
     sanitize = [f"-fsanitize={SANITIZERS}"] if SANITIZERS else []
-    return compile_against(sampler.get_library(), source, folder, *flags, *sanitize, **options)
+    return compile_against(
+        sampler.get_library(), HEADER.parent, source, folder, *flags, *sanitize, **options
+    )
 
 
 def test_the_example_prints_python_s_tokens(tmp_path):
@@ -120,7 +122,7 @@ def test_in_c(api, name):
 def engine(tmp_path_factory):
     folder = tmp_path_factory.mktemp("engine")
     path = compile_against(
-        emulator.load().__file__, NATIVE / "engine.c", folder, "-shared", "-fPIC"
+        emulator.load().__file__, HEADER.parent, NATIVE / "engine.c", folder, "-shared", "-fPIC"
     )
     library = ctypes.CDLL(path)
     library.step.argtypes = [c_int, c_void_p, c_int64, c_int64, *[c_void_p] * 3]

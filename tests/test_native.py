@@ -19,7 +19,9 @@ def cpu_library(name, **options):
 
 def build_digest(library, folder, *flags, **options):
     source = ROOT / "tests/native/digest.c"
-    return compile_against(library, source, folder, "-O1", "-pthread", *flags, **options)
+    return compile_against(
+        library, sampler.get_include(), source, folder, "-O1", "-pthread", *flags, **options
+    )
 
 
 def digests(*command):
