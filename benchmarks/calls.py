@@ -62,6 +62,9 @@ def draft(cell: Cell, logits: Array, filters: Arguments) -> Arguments:
         for j in range(DRAFT)
     ]
     tokens, probs = (np.stack(part, axis=1) for part in zip(*positions, strict=True))
+    if cell.function == "verify_tree":
+        nodes = np.pad(tokens, [(0, 0), (1, 0)])
+        return {"logits": target, "draft_tokens": nodes, "parents": np.arange(DRAFT + 1) - 1}
     with_probs = {"draft_probs": probs} if cell.function == "verify_draft_probs" else {}
     return {"logits": target, "draft_tokens": tokens, **with_probs}
 
@@ -100,15 +103,18 @@ def through_interface(given: Arguments, interface: str) -> Arguments:
 def bind(function: str, given: Arguments, library: ModuleType = sampler) -> Call:
     keywords = dict(given)
     logits = keywords.pop("logits")
+    key = {"seed": SEED, "offset": keywords.pop("offset", 0)}
     match function:
         case "sample" | "edits":
-            return partial(library.sample, logits, seed=SEED, **keywords)
+            return partial(library.sample, logits, **key, **keywords)
         case "emit_dist":
-            return partial(library.sample, logits, seed=SEED, emit_dist=True, **keywords)
+            return partial(library.sample, logits, emit_dist=True, **key, **keywords)
         case "logprobs":
             return partial(library.logprobs, logits, top_n=TOP_N, **keywords)
         case "verify_draft" | "verify_draft_probs":
-            return partial(library.verify_draft, logits, seed=SEED, **keywords)
+            return partial(library.verify_draft, logits, **key, **keywords)
+        case "verify_tree":
+            return partial(library.verify_tree, logits, **key, **keywords)
         case "step":
             draw = bind("edits", given, library)
             return lambda: (tokens := draw(), library.logprobs(logits, tokens, top_n=TOP_N))

@@ -58,7 +58,7 @@ UNUSUAL = ("k2", "k300", "k20000", "t0.2", "t2", "t2-p0.95")
 
 DENSE = ("emit_dist", "masked_probs", "mask_logits")
 SOFTMAXES = ("softmax", "log_softmax")
-VERIFIERS = ("verify_draft", "verify_draft_probs")
+VERIFIERS = ("verify_draft", "verify_draft_probs", "verify_tree")
 VOCABULARIES = (32_000, 50_257, 128_256, 151_936, 262_144)
 
 

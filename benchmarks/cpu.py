@@ -1,5 +1,6 @@
 """The CPU benchmark: times each cell, its floor and its peers on one thread, and judges it."""
 
+import statistics
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,10 +18,13 @@ from .checks import WrongResultError, check, peer_checks
 from .peers import Prepare
 from .results import Result
 from .targets import LONG_ROW, judge_cpu
-from .timing import median_microseconds
+from .timing import mean_microseconds, median_microseconds
 
 # A row's cost depends on what it holds, so batch 1 is timed on several rows, each by itself.
 SINGLE_ROWS = 5
+# A draw's cost depends on its random numbers too.
+OFFSETS = 32
+DRAWING = ("sample", "edits", "emit_dist", "step")
 # These gain nothing from a larger batch of long rows, so they get a few and are scaled up.
 SLOW_PEERS = ("llama.cpp", "transformers")
 SLOW_PEER_ROWS = len(MIXED)
@@ -51,7 +55,7 @@ class Benchmark:
     def __init__(self, peers: dict[str, Prepare], seconds: float) -> None:
         sampler.set_num_threads(1)
         torch.set_num_threads(1)
-        self.peers = peers
+        self.peers, self.seconds = peers, seconds
         self.notes: list[str] = []
         self.median: Callable[[Sequence[Call]], float] = partial(
             median_microseconds, seconds=seconds
@@ -63,9 +67,18 @@ class Benchmark:
         self.check_peer = cache(self.check_peer_once)
 
     def time_ours(self, cell: Cell) -> float:
-        calls = [bind(cell.function, through_interface(v, cell.interface)) for v in variants(cell)]
-        check("sampler", cell, calls[0]())
-        return self.median(calls)
+        rows = [through_interface(given, cell.interface) for given in variants(cell)]
+        check("sampler", cell, bind(cell.function, rows[0])())
+        if cell.function not in DRAWING:
+            return self.median([bind(cell.function, given) for given in rows])
+        offsets = range(max(1, OFFSETS // cell.batch))
+        return statistics.mean(
+            mean_microseconds(
+                [bind(cell.function, given | {"offset": offset}) for offset in offsets],
+                self.seconds / len(rows),
+            )
+            for given in rows
+        )
 
     def check_peer_once(self, name: str, cell: Cell) -> None:
         if call := self.peers[name](cell, arguments(cell)):

@@ -40,11 +40,12 @@ def allowed_reads(cell: Cell) -> float | None:
     if is_one_read(cell):
         return 1.3
     temperature, top_k, _, min_p, _ = FILTERS[cell.setting]
-    if sampler.info()["cpu_isa"] != "avx512" or temperature == 0 or min_p:
+    if temperature == 0 or min_p or (top_k and not needs_whole_sum(cell)):
         return None
-    if needs_whole_sum(cell) and not top_k:
-        return 5 if cell.input in MODEL_LIKE and temperature <= 1 else 20
-    return 4 if needs_whole_sum(cell) or not top_k else None
+    is_peaked = cell.input in MODEL_LIKE and temperature <= 1
+    if needs_whole_sum(cell):
+        return 2 if is_peaked else 6
+    return 1.3 if is_peaked else 2.5
 
 
 def judge_against_ourselves(result: Result, ours: Timer, read: Timer) -> None:
@@ -55,6 +56,8 @@ def judge_against_ourselves(result: Result, ours: Timer, read: Timer) -> None:
         result.require_ratio("3x the slowest flat row's time", 3 * slowest)
     elif cell.function == "edits":
         result.require_ratio("2x the plain call's time", 2 * ours(plain))
+    elif cell.function == "verify_tree":
+        result.require_ratio("1.2x sample's time", 1.2 * ours(plain))
     elif cell.function in VERIFIERS:
         limit = 1.5 * ours(plain)
         if cell.function == "verify_draft_probs":

@@ -233,5 +233,9 @@ bool read_arguments(Call *call, PyObject *const *args, Py_ssize_t count, PyObjec
         return false;
     for (Py_ssize_t i = 0; i < total; i++)
         if (args[i] != Py_None && !read_argument(call, keywords[i], args[i])) return false;
+    // A generator's seeds never repeat, so its draws need no fingerprint.
+    if (call->generator && !by_role[ROLE_OFFSET] &&
+        !succeeded(sampler_set_integer(call->core, "offset", 0)))
+        return false;
     return !call->bias_has_keys || check_one_bias_ids(call);
 }

@@ -33,6 +33,12 @@ static const char *const INTRODUCTIONS[] = {
     "With `draft_probs`, the tokens are distributed as `sample` would draw them. Without, they\n"
     "are the very tokens of plain decoding. A row of settings serves a whole request, but each\n"
     "position has its own `allowed` and `allowed_ids`. Position j uses `offset + j`.",
+
+    "Follow each tree of draft tokens as far as it holds the tokens of plain decoding.\n"
+    "\n"
+    "Each node draws as `sample` would at `offset` plus its depth, with its path's tokens as\n"
+    "history. The verifier goes to the first child that holds the drawn token. A row of settings\n"
+    "serves a whole request, but each node has its own `allowed` and `allowed_ids`.",
 };
 
 static void write_signature(FILE *text, const Signature *signature) {

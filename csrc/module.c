@@ -22,6 +22,7 @@ DEFINE_ENTRY(3)
 DEFINE_ENTRY(4)
 DEFINE_ENTRY(5)
 DEFINE_ENTRY(6)
+DEFINE_ENTRY(7)
 
 static PyObject *check_arguments(PyObject *Py_UNUSED(module), PyObject *const *args,
                                  Py_ssize_t count, PyObject *names) {
@@ -115,8 +116,9 @@ static PyObject *set_cpu_isa(PyObject *Py_UNUSED(module), PyObject *name) {
 #define ENTRY(index) {NULL, WITH_KEYWORDS(entry_##index, METH_FASTCALL), NULL}
 
 // Names and docstrings come from the library.
-static PyMethodDef entries[] = {ENTRY(0), ENTRY(1), ENTRY(2), ENTRY(3),
-                                ENTRY(4), ENTRY(5), ENTRY(6), {NULL, NULL, 0, NULL}};
+static PyMethodDef entries[] = {ENTRY(0), ENTRY(1), ENTRY(2),
+                                ENTRY(3), ENTRY(4), ENTRY(5),
+                                ENTRY(6), ENTRY(7), {NULL, NULL, 0, NULL}};
 
 static PyMethodDef functions[] = {
     {"info", info, METH_NOARGS,

@@ -20,7 +20,8 @@ bool import_helpers(void) {
            IMPORT("sampler._arguments", device_index) &&
            IMPORT("sampler._arguments", stream_handle) &&
            IMPORT("sampler._libraries", library_of) && IMPORT("sampler._libraries", export) &&
-           IMPORT("sampler._results", Logprobs) && IMPORT("sampler._results", Verified);
+           IMPORT("sampler._results", Logprobs) && IMPORT("sampler._results", Verified) &&
+           IMPORT("sampler._results", VerifiedTree);
 #undef IMPORT
 }
 

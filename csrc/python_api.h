@@ -31,7 +31,7 @@ typedef struct {
     // From sampler._libraries.
     PyObject *library_of, *export;
     // From sampler._results.
-    PyObject *Logprobs, *Verified;
+    PyObject *Logprobs, *Verified, *VerifiedTree;
     PyObject *dlpack_name; // "__dlpack__"
 } Helpers;
 

@@ -104,11 +104,10 @@ static const Binding *allocate_result(Call *call, const sampler_parameter *param
 
 bool bind_results(Call *call, Results *results) {
     const int given = call->count;
-    const sampler_parameter *parameter = NULL;
-    sampler_array wanted;
-    for (results->count = 0; results->count < MOST_RESULTS &&
-                             (parameter = sampler_result_at(call->core, results->count, &wanted));
-         results->count++) {
+    for (results->count = 0; results->count < MOST_RESULTS; results->count++) {
+        sampler_array wanted;
+        const sampler_parameter *parameter = sampler_result_at(call->core, results->count, &wanted);
+        if (!parameter) break;
         const Binding *binding = call->bindings;
         while (binding < call->bindings + given && binding->parameter != parameter) binding++;
         if (binding == call->bindings + given) binding = allocate_result(call, parameter, &wanted);

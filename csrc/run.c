@@ -19,7 +19,8 @@ static Call *new_call(void) {
     for (int i = 0; i < signature_count; i++)
         if (signatures[i].most_arrays > most_arrays) most_arrays = signatures[i].most_arrays;
     Call *call = malloc(sizeof(Call) + (size_t)most_arrays * sizeof(Binding));
-    if (call && (call->core = sampler_new_call(signatures->function))) return call;
+    if (call) call->core = sampler_new_call(signatures->function);
+    if (call && call->core) return call;
     free_call(call);
     return (Call *)PyErr_NoMemory();
 }

@@ -12,11 +12,9 @@ static const sampler_parameter PLACEMENT[] = {
 };
 
 static Role role_of(const char *name) {
-    static const char *const names[] = {[ROLE_SEED] = "seed",
-                                        [ROLE_BIAS] = "bias",
-                                        [ROLE_TOP_K] = "top_k",
-                                        [ROLE_DEVICE] = "device",
-                                        [ROLE_STREAM] = "stream"};
+    static const char *const names[] = {[ROLE_SEED] = "seed",     [ROLE_OFFSET] = "offset",
+                                        [ROLE_BIAS] = "bias",     [ROLE_TOP_K] = "top_k",
+                                        [ROLE_DEVICE] = "device", [ROLE_STREAM] = "stream"};
     for (int role = ROLE_SEED; role < COUNT_OF(names); role++)
         if (strcmp(name, names[role]) == 0) return (Role)role;
     return ROLE_PLAIN;
@@ -38,6 +36,7 @@ static bool index_signature(Signature *signature, const char *function) {
     *signature = (Signature){function, .most_arrays = count + 1};
     if (strcmp(function, "logprobs") == 0) signature->result_type = helpers.Logprobs;
     if (strcmp(function, "verify_draft") == 0) signature->result_type = helpers.Verified;
+    if (strcmp(function, "verify_tree") == 0) signature->result_type = helpers.VerifiedTree;
     signature->keywords = calloc((size_t)count + COUNT_OF(PLACEMENT), sizeof(Keyword));
     if (!signature->keywords) return PyErr_NoMemory() != NULL;
     for (int i = 0; i < count; i++)

@@ -9,6 +9,7 @@ typedef enum {
     ROLE_PLAIN,
     ROLE_LOGITS,
     ROLE_SEED,
+    ROLE_OFFSET,
     ROLE_BIAS,
     ROLE_TOP_K,
     ROLE_DEVICE,

@@ -7,10 +7,9 @@ static _Thread_local char error_text[ERROR_BYTES];
 
 const char *sampler_error(void) { return error_text; }
 
-sampler_status fail(sampler_status status, const char *format, ...) {
+void set_error(const char *format, ...) {
     va_list values;
     va_start(values, format);
     (void)vsnprintf(error_text, sizeof error_text, format, values);
     va_end(values);
-    return status;
 }

@@ -6,10 +6,11 @@
 
 enum { ERROR_BYTES = 1024 };
 
-// Sets what sampler_error returns, and returns the status.
-__attribute__((format(printf, 2, 3))) sampler_status fail(sampler_status status, const char *format,
-                                                          ...);
+// Sets what sampler_error returns.
+__attribute__((format(printf, 1, 2))) void set_error(const char *format, ...);
 
+// A macro, so that a static analyser sees the status.
+#define fail(status, ...) (set_error(__VA_ARGS__), (sampler_status)(status))
 #define wrong_type(...) fail(SAMPLER_WRONG_TYPE, __VA_ARGS__)
 #define wrong_value(...) fail(SAMPLER_WRONG_VALUE, __VA_ARGS__)
 

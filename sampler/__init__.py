@@ -20,15 +20,18 @@ from ._core import (
     set_num_threads,
     softmax,
     verify_draft,
+    verify_tree,
 )
 from ._paths import get_include, get_library
 from ._plot import plot
-from ._results import Logprobs, Verified
+from ._results import Logprobs, Verified, VerifiedTree
+from ._trees import parents_from_links
 
 __all__ = [
     "DLPackArray",
     "Logprobs",
     "Verified",
+    "VerifiedTree",
     "get_include",
     "get_library",
     "get_num_threads",
@@ -37,12 +40,14 @@ __all__ = [
     "logprobs",
     "mask_logits",
     "masked_probs",
+    "parents_from_links",
     "plot",
     "reference",
     "sample",
     "set_num_threads",
     "softmax",
     "verify_draft",
+    "verify_tree",
 ]
 
 if TYPE_CHECKING:

@@ -52,6 +52,7 @@ def example_calls(rows: int, length: int, dtype: Any) -> Iterator[Call]:
     draws: dict[str, tuple[NDArray[Any], dict[str, Any]]] = {
         "greedy": (peaked, {"temperature": 0}),
         "temperature": (flat, {"temperature": rng.uniform(0.5, 2, rows), "num_samples": 40}),
+        "a race": (flat, {"temperature": 0.8}),
         "min-p": (peaked, {"min_p": 0.05, "emit_dist": True}),
         "top-k then top-p": (peaked, {"top_k": 50, "top_p": 0.9, "order": "transformers"}),
         "top-k and top-p": (peaked, {"top_k": 50, "top_p": 0.9}),
@@ -74,6 +75,8 @@ def example_calls(rows: int, length: int, dtype: Any) -> Iterator[Call]:
     target = np.stack([peaked, flat], axis=1)
     draft = peaked.argmax(axis=1)[:, None]
     yield Call("draft tokens", "verify_draft", (target, draft), {"seed": 2, "top_k": 2})
+    tree = np.stack([peaked, flat, peaked], axis=1), draft * [0, 0, 1], np.array([-1, 0, 0])
+    yield Call("a tree", "verify_tree", tree, {"seed": 2, "top_k": 2, **edits, "allowed": None})
     draft_probs = np.asarray(sampler.masked_probs(peaked[:, None], top_k=1))
     yield Call("draft probabilities", "verify_draft", (target, draft, draft_probs), {"seed": 3})
 

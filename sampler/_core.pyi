@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from typing_extensions import CapsuleType
 
-from ._results import Logprobs, Verified
+from ._results import Logprobs, Verified, VerifiedTree
 
 class _ExportsDLPack(Protocol):
     def __dlpack__(self, /) -> Any: ...
@@ -92,7 +92,7 @@ def sample(
     *,
     uniform: _Reals | None = None,
     seed: _Integers | _Generator | np.random.SeedSequence | None = None,
-    offset: _Integers | None = 0,
+    offset: _Integers | None = None,
     invalid_token: _Integers | None = None,
     indices: _Array | None = None,
     out: _Array | None = None,
@@ -157,11 +157,23 @@ def verify_draft(
     draft_probs: _Array | None = None,
     *,
     seed: _Integers | _Generator | np.random.SeedSequence | None = None,
-    offset: _Integers | None = 0,
+    offset: _Integers | None = None,
     invalid_token: _Integers | None = None,
     **settings: Unpack[_Filtering],
 ) -> Verified[Any]:
     """Accept a prefix of each speculative draft, and add one token from the target."""
+
+def verify_tree(
+    target_logits: _Array,
+    draft_tokens: _Ragged,
+    parents: _Ragged,
+    *,
+    seed: _Integers | _Generator | np.random.SeedSequence | None = None,
+    offset: _Integers | None = None,
+    invalid_token: _Integers | None = None,
+    **settings: Unpack[_Filtering],
+) -> VerifiedTree[Any]:
+    """Follow each tree of draft tokens as far as it holds the tokens of plain decoding."""
 
 # Its end.
 

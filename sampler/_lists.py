@@ -16,7 +16,7 @@ Array = NDArray[Any]
 
 _SEQUENCES = (list, tuple, range, deque, UserList, KeysView, ValuesView)
 _NUMBERS = frozenset({bool, int, float, *np.sctypeDict.values()})
-_PADDED = ("history", "allowed_ids", "draft_tokens")
+_PADDED = ("history", "allowed_ids", "draft_tokens", "parents")
 _WORDS = ("seed", "offset")  # of 64 bits, signed or not
 
 _FOR_RAGGED = dict.fromkeys(("bias", "bias_ids"), "pass bias as a list of dicts, one a row") | {

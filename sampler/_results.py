@@ -1,4 +1,4 @@
-"""The named tuples that `logprobs` and `verify_draft` return."""
+"""The named tuples that `logprobs` and the verifiers return."""
 
 from typing import Generic, NamedTuple, TypeVar
 
@@ -20,3 +20,11 @@ class Verified(NamedTuple, Generic[Array]):
 
     tokens: Array
     count: Array  # type: ignore[assignment]  # hides tuple.count
+
+
+class VerifiedTree(NamedTuple, Generic[Array]):
+    """The same, and the nodes that drew those tokens, padded with -1."""
+
+    tokens: Array
+    count: Array  # type: ignore[assignment]  # hides tuple.count
+    nodes: Array

@@ -28,7 +28,11 @@ TYPES_BY_NAME = {
     "device": "_Device",
     "stream": "_Stream",
 }
-RESULTS = {"logprobs": "Logprobs[Any]", "verify_draft": "Verified[Any]"}
+RESULTS = {
+    "logprobs": "Logprobs[Any]",
+    "verify_draft": "Verified[Any]",
+    "verify_tree": "VerifiedTree[Any]",
+}
 
 
 def annotated(parameter: Parameter) -> str:

@@ -108,6 +108,11 @@ static inline const Signature *signature_of(const Call *call) {
 
 static inline bool draws_tokens(const Call *call) { return DRAWING >> call->function & 1; }
 
+// A fresh seed needs no offset at all.
+static inline bool takes_fingerprint(const Call *call) {
+    return call->is_set[ARG_SEED] && !call->is_set[ARG_OFFSET] && !call->is_set[ARG_UNIFORM];
+}
+
 // Repeats the failure of an earlier step, if there was one. The call may be NULL.
 sampler_status call_failure(const Call *call);
 

@@ -53,7 +53,7 @@ int sampler_dtype_size(sampler_dtype dtype) {
 // ---- The table ---------------------------------------------------------------------------------
 
 #define PUBLIC(traits) ((traits) & (IS_FILTER - 1))
-#define SHOWN_DEFAULT(traits, value) ((traits) & SHOWS_NONE ? "None" : value)
+#define SHOWN_DEFAULT(traits, value) ((traits) & SHOWS_NONE ? "None" : (value))
 
 #define AS_REAL(ID, name, in, traits, value, range, summary)                                       \
     {{name, SAMPLER_REAL, PUBLIC(traits), TAKES_REALS, SHOWN_DEFAULT(traits, #value), summary},    \
@@ -135,7 +135,7 @@ bool find_function(const char *name, Function *function) {
             if (by_text ? strcmp(name, own) == 0 : name == own) return true;
         }
     }
-    wrong_value("no function is named '%s'", name ? name : "");
+    set_error("no function is named '%s'", name ? name : "");
     return false;
 }
 

@@ -107,7 +107,8 @@ sampler_status check_capture(const Call *call) {
     const bool greedy =
         call->is_set[ARG_TEMPERATURE] && !temperature->is_array && temperature->scalar.real == 0.0;
     const int source = call->is_set[ARG_UNIFORM] ? ARG_UNIFORM : ARG_OFFSET;
-    if (!draws_tokens(call) || greedy || has_array(call, source)) return SAMPLER_OK;
+    if (!draws_tokens(call) || greedy || has_array(call, source) || takes_fingerprint(call))
+        return SAMPLER_OK;
     return wrong_value("%s must be an array in device or pinned memory during a CUDA graph "
                        "capture, or every replay would draw with the same random number",
                        source == ARG_UNIFORM ? "uniform" : "offset");

@@ -31,7 +31,7 @@ static bool axes_merge(const Call *call, int outer, int inner) {
 static void merge_axes(const Call *call, Plan *plan) {
     const Shape *rows = &call->rows;
     // A draft's two axes have meanings, and a map needs its axis even for one row.
-    const bool as_they_are = call->function == FUNCTION_VERIFY_DRAFT || rows->ndim == 1;
+    const bool as_they_are = is_verifier(call->function) || rows->ndim == 1;
     const bool has_rows = !call->arguments[ARG_LOGITS].is_empty;
     plan->count = 0;
     for (int axis = 0; axis < rows->ndim && (as_they_are || has_rows); axis++) {
@@ -108,6 +108,9 @@ void fill_job(const Call *call, const Plan *plan, int64_t number, uint64_t seed,
     job->keep_ties = option(call, OPTION_KEEP_TIES);
     job->from_logits = option(call, OPTION_FROM_LOGITS);
     job->seed_per_row = has_array(call, ARG_SEED) && call->arguments[ARG_SEED].ndim > 0;
+    job->races = draws_tokens(call) && !call->is_set[ARG_UNIFORM] &&
+                 !call->is_set[OPTION_NUM_SAMPLES] && !call->is_set[ARG_DRAFT_PROBS];
+    job->takes_fingerprint = takes_fingerprint(call);
     job->row_length = call->row_length;
     job->elements_per_row = elements_per_row(call);
     job->first_row = number * plan->rows_per_job;

@@ -1,6 +1,6 @@
 #include "ranges.h"
 
-#include "../common/task.h"
+#include "../common/tree.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -54,9 +54,8 @@ static sampler_status refuse(const Call *call, const Job *job, int id, int64_t r
     Phrase for_row = {""};
     if (position != NO_PLACE) at_position = with_number(" at position %lld", position);
     if (row != NO_PLACE && call->arguments[id].row_axes > 0)
-        for_row = job->function == FUNCTION_VERIFY_DRAFT
-                      ? with_number(" for request %lld", row / job->shape[1])
-                      : with_number(" for row %lld", job->first_row + row);
+        for_row = is_verifier(job->function) ? with_number(" for request %lld", row / job->shape[1])
+                                             : with_number(" for row %lld", job->first_row + row);
     return wrong_value("%s must be %s, got %s%s%s", name_of(&call->arguments[id]),
                        describe_range(job, id).text, describe_number(id, value).text,
                        at_position.text, for_row.text);
@@ -95,7 +94,23 @@ static int history_in_use(const Job *job, const RowIndex *index) {
     return number_in_range(job, ARG_HISTORY_LENGTH, length) ? (int)length.integer : 0;
 }
 
+// Which tokens count depends on the parents, so where those are on the GPU, it checks both.
+static sampler_status check_tree(const Call *call, const Job *job, const RowIndex *index) {
+    const Strip parents = read_strip(job, ARG_PARENTS, index);
+    const Strip tokens = read_strip(job, ARG_DRAFT_TOKENS, index);
+    const int node = malformed_node(&parents, host_can_read(job, ARG_DRAFT_TOKENS) ? &tokens : NULL,
+                                    job->row_length);
+    if (node == NO_NODE) return SAMPLER_OK;
+    const Number parent = {.integer = strip_integer(&parents, node)};
+    if (!parent_in_range(parent.integer, node) || !host_can_read(job, ARG_DRAFT_TOKENS))
+        return refuse(call, job, ARG_PARENTS, index->number, node, parent);
+    return refuse(call, job, ARG_DRAFT_TOKENS, index->number, node,
+                  (Number){.integer = strip_integer(&tokens, node)});
+}
+
 static sampler_status check_ids(const Call *call, const Job *job, int id, const RowIndex *index) {
+    if (id == ARG_PARENTS) return check_tree(call, job, index);
+    if (id == ARG_DRAFT_TOKENS && job_has(job, ARG_PARENTS)) return SAMPLER_OK;
     const bool skips = has_range(id, RANGE_TOKEN_OR_PLACEHOLDER);
     Strip ids = read_strip(job, id, index);
     if (id == ARG_HISTORY) ids.length = history_in_use(job, index);
@@ -132,13 +147,12 @@ static bool is_mask_of_integers(const Job *job) {
 
 // ---- Operands ----------------------------------------------------------------------------------
 
-static sampler_status check_array(const Call *call, const Job *job, int id) {
+static sampler_status check_array(const Call *call, const Job *job, uint8_t id) {
     if (id >= FIRST_OUT || has_range(id, RANGE_ANY) || !host_can_read(job, id)) return SAMPLER_OK;
     if (id == ARG_ALLOWED_IDS && is_mask_of_integers(job))
         return wrong_value("allowed_ids holds a 0 or 1 for each token, and no other ids; pass a "
                            "mask as booleans, as allowed");
-    const bool by_request =
-        job->function == FUNCTION_VERIFY_DRAFT && !has_trait(id, SAMPLER_BY_POSITION);
+    const bool by_request = is_verifier(job->function) && !has_trait(id, SAMPLER_BY_POSITION);
     const bool uses_slot = job_has(job, ARG_SLOTS) && host_can_read(job, ARG_SLOTS);
     const int64_t rows = job_rows(job);
     for (int64_t row = 0; row < rows; row += by_request ? job->shape[1] : 1) {

@@ -83,7 +83,7 @@ static int64_t unit_cost(const Call *call) {
         if (!has_range(id, RANGE_ANY) && call->is_set[id])
             tokens += last_length(&call->arguments[id]);
     const int64_t cost = COST_OF_ROW + elements_per_row(call) + tokens * COST_OF_TOKEN;
-    if (call->function != FUNCTION_VERIFY_DRAFT || cost > PIECE_OF_WORK) return cost;
+    if (!is_verifier(call->function) || cost > PIECE_OF_WORK) return cost;
     return cost * call->rows.length[1];
 }
 
@@ -91,8 +91,7 @@ bool sampler_is_slow(const sampler_call *call) {
     if (!call || !call->is_prepared) return false;
     if (call->device != SAMPLER_CPU) return !is_on_gpu(&call->arguments[ARG_LOGITS]);
     double work = (double)unit_cost(call);
-    for (int axis = 0; axis < (call->function == FUNCTION_VERIFY_DRAFT ? 1 : call->rows.ndim);
-         axis++)
+    for (int axis = 0; axis < (is_verifier(call->function) ? 1 : call->rows.ndim); axis++)
         work *= (double)call->rows.length[axis];
     return work >= SLOW_WORK;
 }
@@ -118,7 +117,7 @@ static void note_bad_row(Progress *progress, BadRow found) {
 
 static sampler_status run_rows_in_pieces(Progress *progress) {
     Job *job = &progress->call->job;
-    const int64_t units = job->function == FUNCTION_VERIFY_DRAFT ? job->shape[0] : job_rows(job);
+    const int64_t units = is_verifier(job->function) ? job->shape[0] : job_rows(job);
     const int64_t piece =
         units > 1 ? PIECE_OF_WORK / unit_cost(progress->call) + sampler_threads() : 1;
     for (int64_t begin = 0; begin < units; begin += piece) {
@@ -161,9 +160,10 @@ static sampler_status report_bad_row(const Call *call, BadRow bad) {
     if (bad.cause == CAUSE_NONE || call->is_set[ARG_INVALID_TOKEN]) return SAMPLER_OK;
     const bool from_logits = call->job.from_logits;
     char row[96];
-    if (call->function == FUNCTION_VERIFY_DRAFT)
-        (void)snprintf(row, sizeof row, "row %lld (request %lld, position %lld)",
-                       (long long)bad.row, (long long)(bad.row / call->rows.length[1]),
+    if (is_verifier(call->function))
+        (void)snprintf(row, sizeof row, "row %lld (request %lld, %s %lld)", (long long)bad.row,
+                       (long long)(bad.row / call->rows.length[1]),
+                       call->function == FUNCTION_VERIFY_TREE ? "node" : "position",
                        (long long)(bad.row % call->rows.length[1]));
     else
         (void)snprintf(row, sizeof row, "row %lld", (long long)bad.row);

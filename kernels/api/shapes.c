@@ -37,6 +37,9 @@ sampler_status find_rows(Call *call) {
     if (call->function == FUNCTION_VERIFY_DRAFT) {
         if (ndim != 3 || logits->axes[1].length == 0)
             return wrong_shape(logits, "have shape (B, K + 1, V)");
+    } else if (call->function == FUNCTION_VERIFY_TREE) {
+        if (ndim != 3 || logits->axes[1].length == 0)
+            return wrong_shape(logits, "have shape (B, N, V), with the root as node 0");
     } else if (call->is_set[ARG_INDICES] || call->is_set[ARG_SLOTS]) {
         if (ndim != 2)
             return wrong_shape(logits, call->is_set[ARG_INDICES] ? "be 2-D with indices"
@@ -66,7 +69,7 @@ static int64_t vector_length(const Call *call, Length length) {
     case LENGTH_ROW_OR_ANY_WITH_IDS:
         return call->is_set[ARG_BIAS_IDS] ? ANY_LENGTH : call->row_length;
     case LENGTH_THAT_OF_BIAS: return last_length(&call->arguments[ARG_BIAS]);
-    case LENGTH_DRAFT: return call->rows.length[1] - 1;
+    case LENGTH_DRAFT: return call->rows.length[1] - (call->function == FUNCTION_VERIFY_DRAFT);
     case LENGTH_DRAWS:
         return call->is_set[OPTION_NUM_SAMPLES] ? option(call, OPTION_NUM_SAMPLES) : NO_AXIS;
     case LENGTH_TOP_N: return option(call, OPTION_TOP_N);
@@ -76,7 +79,7 @@ static int64_t vector_length(const Call *call, Length length) {
 
 int expected_shape(const Call *call, const Parameter *parameter, Shape *shape) {
     const bool by_request =
-        call->function == FUNCTION_VERIFY_DRAFT && !(parameter->shown.traits & SAMPLER_BY_POSITION);
+        is_verifier(call->function) && !(parameter->shown.traits & SAMPLER_BY_POSITION);
     const int row_axes = by_request ? 1 : call->rows.ndim;
     for (int axis = 0; axis < row_axes; axis++) shape->length[axis] = call->rows.length[axis];
     if (parameter->id == ARG_DRAFT_PROBS) shape->length[1] = call->rows.length[1] - 1;
@@ -103,7 +106,7 @@ static sampler_status misfit(const Argument *array, const Shape *expected, bool 
     const char *for_all_rows = is_vector ? ", or its last axis alone" : ", or be a scalar";
     const bool broadcasts = (traits & SAMPLER_BROADCASTS) && array->row_axes > 0;
     const bool is_dense_bias =
-        id_of(array) == ARG_BIAS && expected->length[expected->ndim - 1] != ANY_LENGTH;
+        id_of(array) == ARG_BIAS && is_vector && expected->length[array->row_axes] != ANY_LENGTH;
     return wrong_value(
         "%s must have shape %s%s%s, got shape %s%s", name_of(array), describe_shape(expected).text,
         broadcasts ? ", with 1 for an axis whose rows share it" : "",

@@ -20,7 +20,7 @@ typedef struct {
 #define IF_FILTER(id, name, functions, traits, ...)                                                \
     +!!((traits) & IS_FILTER) // NOLINT(bugprone-macro-parentheses)
 static_assert(0 REAL_OPERANDS(IF_FILTER) INTEGER_OPERANDS(IF_FILTER) == 3,
-              "a new filter joins Filters, active_filters, keeps_every_token and kept_cut");
+              "a new filter joins Filters, active_filters, keeps_every_token and kept_prefix");
 
 HOST_INLINE Filters active_filters(const Job *job, const Setting *settings) {
     const bool greedy = settings[ARG_TEMPERATURE].real == 0.0F;
@@ -49,6 +49,15 @@ HOST_INLINE Filters filters_of_all_rows(const Job *job) {
 
 HOST_INLINE bool keeps_every_token(const Filters *filters) {
     return filters->top_k == 0 && filters->top_p == TOP_P_OFF && filters->min_p == 0.0F;
+}
+
+HOST_INLINE bool keeps_one_token(const Filters *filters) {
+    return filters->top_k == 1 && !filters->keep_ties;
+}
+
+// A race of one token takes no random number.
+HOST_INLINE bool needs_fingerprint(const Job *job, const Filters *filters) {
+    return job->takes_fingerprint && !(job->races && keeps_one_token(filters));
 }
 
 HOST_INLINE bool top_p_weighs_whole_row(const Filters *filters) {

@@ -23,10 +23,9 @@ INLINE int history_length(const Task *task) {
     return penalises(task) ? (int)task->settings[ARG_HISTORY_LENGTH].integer : 0;
 }
 
-// The draft tokens before a row's position count as history.
+// The draft tokens that lead to a row count as history.
 INLINE int earlier_drafts(const Task *task) {
-    return task_strip(task, ARG_DRAFT_TOKENS)->given && penalises(task) ? (int)task->index.at[1]
-                                                                        : 0;
+    return task->depth > 0 && penalises(task) ? task->depth : 0;
 }
 
 INLINE int prompt_length(const Task *task) {

@@ -43,7 +43,13 @@ INLINE Priority weightless_cut(const Job *job, float max, float temperature) {
     return shorter_cut(KEEP_ALL, cut_at_value(max - 90.0F * temperature));
 }
 
-INLINE Priority kept_cut(Row *row, const Job *job, const Setting *settings, float max) {
+// What top_k and min_p leave to top_p.
+typedef struct {
+    Priority cut;
+    Priority base; // top_p takes its share of what this keeps
+} Prefix;
+
+INLINE Prefix kept_prefix(Row *row, const Job *job, const Setting *settings, float max) {
     const Filters filters = active_filters(job, settings);
     const bool has_top_p = filters.top_p != TOP_P_OFF;
     const Priority by_min_p = min_p_cut(job, max, filters.temperature, filters.min_p);
@@ -62,12 +68,17 @@ INLINE Priority kept_cut(Row *row, const Job *job, const Setting *settings, floa
         searched = row_select(row, measure_count(), (uint64_t)filters.top_k, searched, 0);
         if (filters.keep_ties) searched = cut_with_ties(searched);
     }
-    const Priority cut = shorter_cut(searched, by_min_p);
-    if (!has_top_p) return cut;
+    Prefix prefix = {shorter_cut(searched, by_min_p),
+                     top_p_weighs_whole_row(&filters) ? KEEP_ALL : searched};
+    return prefix;
+}
 
-    const Priority nucleus =
-        top_p_cut(row, measure_weights(job, max, filters.temperature), filters.top_p,
-                  top_p_weighs_whole_row(&filters) ? KEEP_ALL : searched, cut);
+INLINE Priority kept_cut(Row *row, const Job *job, const Setting *settings, float max,
+                         Prefix prefix) {
+    const Filters filters = active_filters(job, settings);
+    if (filters.top_p == TOP_P_OFF) return prefix.cut;
+    const Priority nucleus = top_p_cut(row, measure_weights(job, max, filters.temperature),
+                                       filters.top_p, prefix.base, prefix.cut);
     return filters.keep_ties ? cut_with_ties(nucleus) : nucleus;
 }
 

@@ -2,7 +2,8 @@
 #ifndef SAMPLER_COMMON_FUNCTIONS_H
 #define SAMPLER_COMMON_FUNCTIONS_H
 
-#include "filters.h"
+#include "fingerprint.h"
+#include "nucleus_race.h"
 #include "softmax.h"
 #include "verdict.h"
 
@@ -17,13 +18,18 @@ typedef struct {
     Normaliser sum;
 } Kept;
 
-INLINE Randomness row_randomness(const Job *job, const Task *task, uint32_t first_draw) {
-    const bool verifies = job->function == FUNCTION_VERIFY_DRAFT;
+INLINE uint64_t row_offset(Row *row, const Job *job, const Task *task, float max) {
+    const Filters filters = active_filters(job, task->settings);
+    if (needs_fingerprint(job, &filters)) return fingerprint_of(row, max);
+    return task->settings[ARG_OFFSET].fraction + (uint64_t)task->depth;
+}
+
+INLINE Randomness row_randomness(const Job *job, const Task *task, uint64_t offset,
+                                 uint32_t first_draw) {
     const int64_t subsequence =
-        job->first_row + (verifies ? task->index.at[0] : task->index.number);
+        job->first_row + (is_verifier(job->function) ? task->index.at[0] : task->index.number);
     const Randomness random = {task->settings[ARG_SEED].fraction,
-                               task->settings[ARG_OFFSET].fraction +
-                                   (uint64_t)(verifies ? task->index.at[1] : 0),
+                               offset,
                                task->settings[ARG_UNIFORM].fraction,
                                job->seed_per_row ? 0 : (uint32_t)subsequence,
                                first_draw,
@@ -31,8 +37,43 @@ INLINE Randomness row_randomness(const Job *job, const Task *task, uint32_t firs
     return random;
 }
 
-INLINE Randomness draw_randomness(const Job *job, const Task *task) {
-    return row_randomness(job, task, job_has(job, ARG_DRAFT_PROBS) ? DRAW_AGAIN : job->first_draw);
+INLINE Randomness draw_randomness(const Job *job, const Task *task, uint64_t offset) {
+    return row_randomness(job, task, offset,
+                          job_has(job, ARG_DRAFT_PROBS) ? DRAW_AGAIN : job->first_draw);
+}
+
+INLINE Measure drawn_weights(const Job *job, const Task *task, float max) {
+    return measure_weights(job, max, weighing_temperature(task->settings[ARG_TEMPERATURE].real));
+}
+
+INLINE void race_for_token(Row *row, const Job *job, const Task *task, uint64_t offset,
+                           Measure weights, Priority cut) {
+    const Filters filters = active_filters(job, task->settings);
+    int winner = priority_id(cut);
+    if (!keeps_one_token(&filters)) {
+        const Randomness random = draw_randomness(job, task, offset);
+        winner = row_race(row, weights, cut, &random);
+    }
+    if (row_worker(row) == 0) write_token(task, 0, winner);
+}
+
+// Finishes a row that needs a token alone, if that can be done without top_p's cut.
+INLINE bool race_without_cut(Row *row, const Job *job, const Task *task, uint64_t offset, float max,
+                             Prefix prefix) {
+    const Filters filters = active_filters(job, task->settings);
+    if (!job->races || job_has(job, OUT_DENSE) || !top_p_weighs_whole_row(&filters)) return false;
+    // Each race may take a pass over the row, and a small top_p needs many.
+    if (filters.top_k == 0 && filters.top_p < UINT64_MAX / 3) return false;
+    const Nucleus nucleus = {measure_weights(job, max, filters.temperature),
+                             filters.top_p,
+                             filters.keep_ties,
+                             {UNIT_WEIGHT, UINT64_MAX}};
+    if (!row_splits(row, nucleus.weights)) return false;
+    const Randomness random = draw_randomness(job, task, offset);
+    const int winner =
+        race_in_nucleus(row, nucleus, drawn_weights(job, task, max), prefix.cut, &random);
+    if (winner != NO_WINNER && row_worker(row) == 0) write_token(task, 0, winner);
+    return winner != NO_WINNER;
 }
 
 INLINE float kept_output(const Output *output, Priority cut, float logit, int id) {
@@ -70,12 +111,12 @@ INLINE void score_token(Row *row, const Task *task, const Kept *kept) {
 }
 
 // Accepts the draft token, or else leaves in `kept` what its replacement is drawn from.
-INLINE bool accept_draft(Row *row, const Job *job, const Task *task, Kept *kept) {
+INLINE bool accept_draft(Row *row, const Job *job, const Task *task, uint64_t offset, Kept *kept) {
     const int token = task_token(task);
     const Output output = output_probs(kept->weights, kept->sum);
     const TokenValues values = row_token(row, token);
     const float p = kept_output(&output, kept->cut, values.logit, token);
-    const Randomness random = row_randomness(job, task, DRAW_ACCEPT);
+    const Randomness random = row_randomness(job, task, offset, DRAW_ACCEPT);
     if ((double)random_fraction(&random, 0) * 0x1p-64 * values.draft_prob < p) {
         if (row_worker(row) == 0)
             strip_set_integer(task_strip(task, OUT_TOKENS), 0, VERDICT_ACCEPTED + token);
@@ -91,21 +132,25 @@ INLINE bool accept_draft(Row *row, const Job *job, const Task *task, Kept *kept)
     return false;
 }
 
-INLINE void draw_tokens(Row *row, const Job *job, const Task *task, Kept kept) {
-    if (weighs_draft(task) && accept_draft(row, job, task, &kept)) return;
-    const Randomness random = draw_randomness(job, task);
+INLINE void draw_tokens(Row *row, const Job *job, const Task *task, uint64_t offset, Kept kept) {
+    if (weighs_draft(task) && accept_draft(row, job, task, offset, &kept)) return;
+    const Randomness random = draw_randomness(job, task, offset);
     row_draw(row, kept.weights, kept.cut, kept.sum.total, &random);
 }
 
 // Writes all but the dense result, and returns what that holds.
-INLINE Output finish_good_row(Row *row, const Job *job, const Task *task, float max, Priority cut) {
+INLINE Output finish_good_row(Row *row, const Job *job, const Task *task, uint64_t offset,
+                              float max, Priority cut) {
     if (job->function == FUNCTION_MASK_LOGITS) return output_constant(OUTPUT_LOGITS, -INFINITY);
     const float temperature = task->settings[ARG_TEMPERATURE].real;
     const Output unused = output_constant(OUTPUT_FILL, 0.0F);
 
-    Kept kept = {measure_weights(job, max, weighing_temperature(temperature)), cut, {0, 0.0F}};
-    if (!job_has(job, OUT_DENSE) && job_has(job, OUT_TOKENS) && !weighs_draft(task)) {
-        const Randomness random = draw_randomness(job, task);
+    Kept kept = {drawn_weights(job, task, max), cut, {0, 0.0F}};
+    if (job->races) {
+        race_for_token(row, job, task, offset, kept.weights, cut);
+        if (!job_has(job, OUT_DENSE)) return unused;
+    } else if (!job_has(job, OUT_DENSE) && job_has(job, OUT_TOKENS) && !weighs_draft(task)) {
+        const Randomness random = draw_randomness(job, task, offset);
         if (row_draw_early(row, kept.weights, cut, &random)) return unused;
     }
     kept.sum.total = row_total(row, kept.weights, cut, true);
@@ -113,13 +158,13 @@ INLINE Output finish_good_row(Row *row, const Job *job, const Task *task, float 
         return softmax_output(job->function, kept.weights, kept.sum.total, max, temperature,
                               task->settings[ARG_SINK].real);
     if (job->function == FUNCTION_LOGPROBS) score_token(row, task, &kept);
-    if (job_has(job, OUT_TOKENS)) draw_tokens(row, job, task, kept);
+    if (job_has(job, OUT_TOKENS) && !job->races) draw_tokens(row, job, task, offset, kept);
     return job_has(job, OUT_DENSE) ? output_probs(kept.weights, kept.sum) : unused;
 }
 
 INLINE Output finish_bad_row(Row *row, const Job *job, const Task *task, float max, Cause cause) {
     const Strip *tokens = task_strip(task, OUT_TOKENS);
-    const bool verifies = job->function == FUNCTION_VERIFY_DRAFT;
+    const bool verifies = is_verifier(job->function);
     const int64_t token =
         verifies ? verdict_of_bad_row(cause) : task->settings[ARG_INVALID_TOKEN].integer;
     for (int64_t draw = row_worker(row); draw < tokens->length; draw += row_workers(row))
@@ -151,8 +196,15 @@ INLINE void run_row(Row *row, const Job *job, const Task *task, bool in_range) {
     start_protocol(row_protocol(row), task);
     const float max = in_range ? row_max(row) : float_of(OUT_OF_RANGE_BITS);
     const Cause cause = judge_row(row, job, task, max);
-    const Priority cut = cause == CAUSE_NONE ? kept_cut(row, job, task->settings, max) : KEEP_ALL;
-    const Output output = cause == CAUSE_NONE ? finish_good_row(row, job, task, max, cut)
+    Priority cut = KEEP_ALL;
+    uint64_t offset = 0;
+    if (cause == CAUSE_NONE) {
+        offset = row_offset(row, job, task, max);
+        const Prefix prefix = kept_prefix(row, job, task->settings, max);
+        if (race_without_cut(row, job, task, offset, max, prefix)) return;
+        cut = kept_cut(row, job, task->settings, max, prefix);
+    }
+    const Output output = cause == CAUSE_NONE ? finish_good_row(row, job, task, offset, max, cut)
                                               : finish_bad_row(row, job, task, max, cause);
     if (job_has(job, OUT_DENSE)) row_write(row, &output, cut);
 }

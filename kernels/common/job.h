@@ -53,15 +53,17 @@ enum {
     FIRST_SCALAR_WORD = OPERAND_HEAD_WORDS,
 };
 
-// Output rows are numbered in C order over `shape`. verify_draft has exactly the two axes
-// [requests, K + 1], and a job with ARG_INDICES or ARG_SLOTS otherwise has one.
+// Output rows are numbered in C order over `shape`. A verifier has exactly the two axes
+// [requests, nodes], and a job with ARG_INDICES or ARG_SLOTS otherwise has one.
 typedef struct {
     uint8_t function; // a Function
     uint8_t order;    // an Order
     bool keep_ties;
     bool from_logits;
-    bool seed_per_row; // so a draw does not depend on the row's (or request's) number
-    uint8_t axes;      // 1 to JOB_AXES
+    bool seed_per_row;      // so a draw does not depend on the row's (or request's) number
+    bool races;             // its one draw a row is a race, and not a walk in id order
+    bool takes_fingerprint; // as each row's offset
+    uint8_t axes;           // 1 to JOB_AXES
     // The words hold scalars, then arrays, then on a GPU the data of small host arrays.
     uint16_t first_array_word;
     uint16_t first_data_word;
@@ -88,11 +90,13 @@ typedef enum {
 } Cause;
 
 typedef struct {
-    int64_t row; // for verify_draft, request * (K + 1) + position
+    int64_t row; // for a verifier, request * nodes + node
     Cause cause; // CAUSE_NONE unless a row that needed a token was bad, or any was too fine
 } BadRow;
 
 // ---- What the table says of an id --------------------------------------------------------------
+
+HOST_INLINE bool is_verifier(int function) { return VERIFYING >> function & 1; }
 
 HOST_INLINE Number default_number(int id) {
     Number number;
@@ -153,11 +157,13 @@ HOST_INLINE Number job_scalar(const Job *job, int id) {
     return is_scalar ? scalar_at(job, job->word_of[id])->number : default_number(id);
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `word` is declared
 #define FOR_EACH_SCALAR(job, word)                                                                 \
     for (int word = FIRST_SCALAR_WORD; (word) < (job)->first_array_word; (word) += SCALAR_WORDS)
 #define FOR_EACH_ARRAY(job, word)                                                                  \
     for (int word = (job)->first_array_word; (word) < (job)->first_data_word;                      \
          (word) += OPERAND_HEAD_WORDS + (job)->axes)
+// NOLINTEND(bugprone-macro-parentheses)
 
 HOST_INLINE bool job_has_array_with(const Job *job, unsigned traits) {
     bool any = false;

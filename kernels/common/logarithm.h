@@ -2,7 +2,7 @@
 #ifndef SAMPLER_COMMON_LOGARITHM_H
 #define SAMPLER_COMMON_LOGARITHM_H
 
-#include "portable.h"
+#include "lanes.h"
 
 #define LN_2 0.6931471805599453
 
@@ -11,6 +11,16 @@ typedef struct {
     int twos;
     float rest;
 } Logarithm;
+
+// ln((1 + s) / (1 - s)) for s within 1/5 of 0. Taylor's series up to s^9, whose next term is under
+// 4e-9.
+INLINE Floats twice_atanh(Floats s) {
+    const Floats square = s * s;
+    Floats series = fused(square, splat(2.0F / 9), splat(2.0F / 7));
+    series = fused(square, series, splat(2.0F / 5));
+    series = fused(square, series, splat(2.0F / 3));
+    return fused(square * s, series, splat(2.0F) * s);
+}
 
 // ln(count * 2^exponent)
 INLINE Logarithm logarithm_of(uint64_t count, int exponent) {
@@ -21,12 +31,7 @@ INLINE Logarithm logarithm_of(uint64_t count, int exponent) {
     const float excess =
         (float)(int64_t)(count - ((uint64_t)1 << nearest)) * power_of_two(-nearest);
     const float s = excess / (2.0F + excess); // in [-1/7, 1/5]; ln(1 + excess) is 2 atanh(s)
-    // Taylor's series up to s^9. The next term is under 4e-9.
-    const float square = s * s;
-    float series = fmaf(square, 2.0F / 9, 2.0F / 7);
-    series = fmaf(square, series, 2.0F / 5);
-    series = fmaf(square, series, 2.0F / 3);
-    const Logarithm result = {nearest + exponent, fmaf(square * s, series, 2.0F * s)};
+    const Logarithm result = {nearest + exponent, first_lane(twice_atanh(splat(s)))};
     return result;
 }
 

@@ -17,14 +17,16 @@
     X(SOFTMAX, "softmax") \
     X(LOG_SOFTMAX, "log_softmax") \
     X(LOGPROBS, "logprobs") \
-    X(VERIFY_DRAFT, "verify_draft")
+    X(VERIFY_DRAFT, "verify_draft") \
+    X(VERIFY_TREE, "verify_tree")
 
 // Sets of functions.
 #define IN(function) (1U << FUNCTION_##function)
 #define SOFTMAXES (IN(SOFTMAX) | IN(LOG_SOFTMAX))
-#define DRAWING (IN(SAMPLE) | IN(VERIFY_DRAFT))
+#define VERIFYING (IN(VERIFY_DRAFT) | IN(VERIFY_TREE))
+#define DRAWING (IN(SAMPLE) | VERIFYING)
 #define ROW_BY_ROW (IN(SAMPLE) | IN(MASKED_PROBS) | IN(MASK_LOGITS) | IN(LOGPROBS))
-#define FILTERING (ROW_BY_ROW | IN(VERIFY_DRAFT))
+#define FILTERING (ROW_BY_ROW | VERIFYING)
 
 // Traits beyond the public ones of sampler_trait, and the usual sets of both.
 #define IS_FILTER (1U << 16)
@@ -70,8 +72,8 @@
     X(SEED, "seed", DRAWING, \
       SAMPLER_FOR_ALL_ROWS | SAMPLER_BY_SLOT | SAMPLER_WRAPS | SHOWS_NONE, 0, ANY, \
       "an integer or JAX key, one of those a row, or a generator; by default a fresh one.") \
-    X(OFFSET, "offset", DRAWING, PER_ROW | SAMPLER_WRAPS, 0, ANY, \
-      "the position being generated. The same seed and offset repeat a draw.") \
+    X(OFFSET, "offset", DRAWING, PER_ROW | SAMPLER_WRAPS | SHOWS_NONE, 0, ANY, \
+      "the position being generated; by default a fingerprint of the row.") \
     X(INVALID_TOKEN, "invalid_token", DRAWING, PER_ROW | SHOWS_NONE, -1, FITS_TOKENS, \
       "the token of a bad row. Without it, that is -1 on a GPU and an error on the host.") \
     X(TOKEN, "tokens", IN(LOGPROBS), LEADING | PER_ROW, -1, LABEL, \
@@ -96,8 +98,10 @@
       "booleans [..., V], or a grammar's int32 bitmask [..., ceil(V / 32)]. Bans the rest.") \
     X(ALLOWED_IDS, "allowed_ids", FILTERING, BAN | SAMPLER_PADDED, ALLOWED_IDS, ANY, TOKEN, \
       "ids [..., n] padded with -1, or ragged lists. Bans the rest, and never reads them.") \
-    X(DRAFT_TOKENS, "draft_tokens", IN(VERIFY_DRAFT), LEADING | SAMPLER_PADDED, INTEGERS, DRAFT, \
+    X(DRAFT_TOKENS, "draft_tokens", VERIFYING, LEADING | SAMPLER_PADDED, INTEGERS, DRAFT, \
       TOKEN, "[B, K], or ragged lists. A -1 ends a draft.") \
+    X(PARENTS, "parents", IN(VERIFY_TREE), LEADING | PER_ROW | SAMPLER_PADDED, INTEGERS, DRAFT, \
+      TREE, "[B, N] or [N]: each node's parent, an earlier node, or -1 where it is unused.") \
     X(DRAFT_PROBS, "draft_probs", IN(VERIFY_DRAFT), SAMPLER_POSITIONAL | SAMPLER_BY_POSITION, \
       PROBABILITIES, ROW, ANY, "[B, K, V]: the distributions that the draft was drawn from.")
 
@@ -114,6 +118,8 @@
       "the token's place by logit, from 1.") \
     X(COUNT, "kept", IN(LOGPROBS), SAMPLER_RETURNED, INT64, NONE, INT64, \
       "the number of tokens kept.") \
+    X(NODES, "nodes", IN(VERIFY_TREE), SAMPLER_RETURNED | SAMPLER_BY_POSITION, INT64, NONE, INT64, \
+      "[B, N]: the nodes that drew them, padded with -1.") \
     X(TOP_IDS, "top_ids", IN(LOGPROBS), SAMPLER_RETURNED, INT64, TOP_N, INT64, \
       "the first top_n kept tokens, padded with -1.") \
     X(TOP_LOGPROBS, "top_logprobs", IN(LOGPROBS), SAMPLER_RETURNED, FLOAT32, TOP_N, FLOAT32, \
@@ -144,11 +150,16 @@
     X(ARG_LOGITS, "x", SOFTMAXES, 0, REALS, "scores [..., V]. A row is the last axis.") \
     X(ARG_LOGITS, "target_logits", IN(VERIFY_DRAFT), 0, REALS, \
       "the target model's, [B, K + 1, V].") \
+    X(ARG_LOGITS, "target_logits", IN(VERIFY_TREE), 0, REALS, \
+      "the target model's after each node, [B, N, V]. Node 0 is the root.") \
+    X(ARG_DRAFT_TOKENS, "draft_tokens", IN(VERIFY_TREE), 0, INTEGERS, \
+      "each node's, [B, N], or ragged lists. The root's is ignored.") \
     X(OUT_DENSE, "out_dist", IN(SAMPLE), 0, FLOATS, \
       "an array to write the distribution into. Without indices it may be the logits.") \
     X(OUT_TOKENS, "tokens", IN(VERIFY_DRAFT), SAMPLER_RETURNED, INT64, \
       "[B, K + 1], padded with -1.") \
-    X(OUT_COUNT, "count", IN(VERIFY_DRAFT), 0, INT64, \
+    X(OUT_TOKENS, "tokens", IN(VERIFY_TREE), SAMPLER_RETURNED, INT64, "[B, N], padded with -1.") \
+    X(OUT_COUNT, "count", VERIFYING, 0, INT64, \
       "how many of them are real. Advance offset by it.")
 
 // A test sees `job`, the `number`, and for a real one its rounding to float32, `real`. The words
@@ -180,6 +191,7 @@
       "-1 or a token id in [0, %lld)") \
     X(TOKEN_OR_PLACEHOLDER, number.integer < limit, job->row_length, \
       "a token id in [0, %lld), or negative") \
+    X(TREE, true, 0, "-1 or an earlier node") /* tree.h tests whole trees */ \
     X(LABEL, (number.integer >= -1 && number.integer < limit) || number.integer == IGNORED_LABEL, \
       job->row_length, "-100, -1 or a token id in [0, %lld)")
 

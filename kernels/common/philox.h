@@ -2,7 +2,7 @@
 #ifndef SAMPLER_COMMON_PHILOX_H
 #define SAMPLER_COMMON_PHILOX_H
 
-#include "portable.h"
+#include "lanes.h"
 
 // Where a row's draws come from. A number in [0, 1) is held as a fraction of 2^64.
 typedef struct {
@@ -14,32 +14,41 @@ typedef struct {
     bool uniform_given;
 } Randomness;
 
-INLINE uint64_t philox_fraction(uint64_t seed, uint64_t offset, uint32_t subsequence,
-                                uint32_t draw) {
-    uint32_t key0 = (uint32_t)seed;
-    uint32_t key1 = (uint32_t)(seed >> 32);
-    uint32_t word0 = (uint32_t)offset;
-    uint32_t word1 = (uint32_t)(offset >> 32);
-    uint32_t word2 = subsequence;
-    uint32_t word3 = draw;
+typedef struct {
+    Words at[4];
+} PhiloxWords;
+
+INLINE Words splat_word(uint32_t word) { return as_words(splat(0.0F)) + word; }
+
+// The counter is the offset, the subsequence and each lane's draw. The key is the seed.
+INLINE PhiloxWords philox(const Randomness *random, Words draws) {
+    uint32_t key0 = (uint32_t)random->seed;
+    uint32_t key1 = (uint32_t)(random->seed >> 32);
+    PhiloxWords words = {{splat_word((uint32_t)random->offset),
+                          splat_word((uint32_t)(random->offset >> 32)),
+                          splat_word(random->subsequence), draws}};
     // The multipliers and the steps of the key are the paper's.
     for (int round = 0; round < 10; round++) {
-        const uint64_t product0 = (uint64_t)0xD2511F53U * word0;
-        const uint64_t product2 = (uint64_t)0xCD9E8D57U * word2;
-        word0 = (uint32_t)(product2 >> 32) ^ word1 ^ key0;
-        word1 = (uint32_t)product2;
-        word2 = (uint32_t)(product0 >> 32) ^ word3 ^ key1;
-        word3 = (uint32_t)product0;
+        const PhiloxWords next = {{multiply_high(words.at[2], 0xCD9E8D57U) ^ words.at[1] ^ key0,
+                                   words.at[2] * 0xCD9E8D57U,
+                                   multiply_high(words.at[0], 0xD2511F53U) ^ words.at[3] ^ key1,
+                                   words.at[0] * 0xD2511F53U}};
+        words = next;
         key0 += 0x9E3779B9U;
         key1 += 0xBB67AE85U;
     }
-    return ((uint64_t)word1 << 32 | word0) >> 11 << 11; // the 53 bits that a double holds
+    return words;
+}
+
+// From a draw's first two words: the 53 bits that a double holds.
+INLINE uint64_t fraction_from(uint32_t word0, uint32_t word1) {
+    return ((uint64_t)word1 << 32 | word0) >> 11 << 11;
 }
 
 INLINE uint64_t random_fraction(const Randomness *random, uint32_t draw) {
     if (random->uniform_given) return random->uniform;
-    return philox_fraction(random->seed, random->offset, random->subsequence,
-                           random->first_draw + draw);
+    const PhiloxWords words = philox(random, splat_word(random->first_draw + draw));
+    return fraction_from(first_word(words.at[0]), first_word(words.at[1]));
 }
 
 // The drawn token is the first whose running sum of weights reaches this.

@@ -24,10 +24,28 @@ typedef struct {
     uint64_t high;
 } Bounds;
 
+#define UNKNOWN_BOUNDS {0, UINT64_MAX}
+
+// The weight of a cut, and of the whole row.
+typedef struct {
+    Bounds part;
+    Bounds whole;
+} Split;
+
+// What a back end may read to find a Split, the cheapest first.
+typedef enum { EFFORT_LIST, EFFORT_TILES, EFFORT_PASS, EFFORT_COUNT } Effort;
+
 typedef struct {
     float logit;
     float draft_prob; // where the task weighs a draft
 } TokenValues;
+
+// Of the logits at each fingerprint_id.
+typedef struct {
+    uint64_t sum; // of their fingerprint_terms
+    float least;
+    int above_least;
+} SpacedLogits;
 
 // ---- What a back end defines -------------------------------------------------------------------
 
@@ -47,10 +65,14 @@ INLINE float backend_max(Row *row);
 INLINE RoundingErrors backend_rounding(Row *row, const RoundingTest *test);
 INLINE uint64_t backend_total(Row *row, Measure measure, Priority cut, bool is_kept_set);
 INLINE Bounds backend_estimate(Row *row, Measure measure, uint64_t share, Priority within);
+INLINE bool backend_splits(const Row *row, Measure measure);
+INLINE Split backend_split(Row *row, Measure measure, Priority cut, Effort effort);
+INLINE SpacedLogits backend_spaced_logits(Row *row);
 INLINE bool backend_draft_is_sound(Row *row);
 INLINE TokenValues backend_token(Row *row, int id);
 INLINE Priority backend_select(Row *row, Measure measure, uint64_t target, Priority within,
                                uint64_t whole);
+INLINE int backend_race(Row *row, Measure measure, Priority cut, const Randomness *random);
 INLINE void backend_draw(Row *row, Measure measure, Priority cut, uint64_t total,
                          const Randomness *random);
 INLINE bool backend_draw_early(Row *row, Measure measure, Priority cut, const Randomness *random);
@@ -99,6 +121,27 @@ INLINE Bounds row_estimate(Row *row, Measure measure, uint64_t share, Priority w
     return bounds;
 }
 
+// Whether row_split serves this row, and is quicker than finding top_p's cut.
+INLINE bool row_splits(Row *row, Measure measure) {
+    use_open_row(row_protocol(row));
+    return backend_splits(row, measure);
+}
+
+// Either bound may be unknown at any effort.
+INLINE Split row_split(Row *row, Measure measure, Priority cut, Effort effort) {
+    use_open_row(row_protocol(row));
+    ASSERT(is_plain_weight(measure) && cut > KEEP_ALL);
+    const Split split = backend_split(row, measure, cut, effort);
+    ASSERT(split.part.low <= split.part.high && split.whole.low <= split.whole.high);
+    return split;
+}
+
+// For a row that needs_fingerprint.
+INLINE SpacedLogits row_spaced_logits(Row *row) {
+    use_open_row(row_protocol(row));
+    return backend_spaced_logits(row);
+}
+
 // Whether every draft probability is finite and at least 0.
 INLINE bool row_draft_is_sound(Row *row) {
     use_open_row(row_protocol(row));
@@ -127,8 +170,16 @@ INLINE Priority row_select(Row *row, Measure measure, uint64_t target, Priority 
 
 // ---- Draw --------------------------------------------------------------------------------------
 
-// Fills `tokens`. Comes right after the row_total that gave `total` for this measure and cut, as it
-// searches the partial sums that were left behind.
+// The winner of race.h among the tokens that the cut keeps. Only the first worker is sure to get
+// it, unless the back end splits.
+INLINE int row_race(Row *row, Measure measure, Priority cut, const Randomness *random) {
+    use_open_row(row_protocol(row));
+    ASSERT(is_plain_weight(measure) && cut >= KEEP_ALL && !random->uniform_given);
+    return backend_race(row, measure, cut, random);
+}
+
+// Fills `tokens` by the walk in id order. Comes right after the row_total that gave `total` for
+// this measure and cut, as it searches the partial sums that were left behind.
 INLINE void row_draw(Row *row, Measure measure, Priority cut, uint64_t total,
                      const Randomness *random) {
     Protocol *protocol = row_protocol(row);
@@ -139,7 +190,7 @@ INLINE void row_draw(Row *row, Measure measure, Priority cut, uint64_t total,
     backend_draw(row, measure, cut, total, random);
 }
 
-// Tries to fill `tokens` with no row_total, for a row that needs nothing else. Returns whether it
+// Tries that walk with no row_total, for a row that needs nothing else. Returns whether it
 // did.
 INLINE bool row_draw_early(Row *row, Measure measure, Priority cut, const Randomness *random) {
     Protocol *protocol = row_protocol(row);

@@ -23,6 +23,7 @@ typedef union {
 
 typedef struct {
     RowIndex index;
+    int depth; // for a verifier, how many draft tokens lead to this row; otherwise 0
     Setting settings[FIRST_VECTOR_ARG];
     Strip strips[OPERAND_COUNT - FIRST_VECTOR_ARG];
 } Task;

@@ -1,10 +1,11 @@
-// verify_draft judges each position on its own, leaving a verdict where its token will go, and
-// then settles each request from left to right.
+// A verifier judges each node on its own, leaving a verdict in the node's place among the tokens,
+// and then settles each request from its root. A draft is a tree in which every node has one child.
 #ifndef SAMPLER_COMMON_VERDICT_H
 #define SAMPLER_COMMON_VERDICT_H
 
 #include "bad_row.h"
 #include "primitives.h"
+#include "tree.h"
 
 // A verdict is a drawn token, a draft's token with this bit set, or a bad row's cause negated.
 #define VERDICT_ACCEPTED MAX_ROW_LENGTH
@@ -14,29 +15,64 @@ INLINE void report_bad_row(const Job *job, int64_t row, Cause cause) {
     if (job->first_bad_row) record_bad_row(job->first_bad_row, bad_row_record(row, cause));
 }
 
-// Turns a position's verdict into its token. Returns whether the request goes on; if not, the
-// request is complete.
-INLINE bool settle_position(const Job *job, RowIndex index) {
-    Strip tokens = read_strip(job, OUT_TOKENS, &index);
-    const int64_t verdict = strip_integer(&tokens, 0);
-    if (verdict >= VERDICT_ACCEPTED) {
-        strip_set_integer(&tokens, 0, verdict - VERDICT_ACCEPTED);
-        return true;
+// A request's way down its tree.
+typedef struct {
+    int node; // NO_NODE once the request is complete
+    int depth;
+    int64_t token; // that led to the node
+} Step;
+
+INLINE RowIndex index_of_node(const Job *job, int64_t request, int node) {
+    const RowIndex index = {
+        request * job->shape[1] + node, {request, node, 0, 0}, request, request};
+    return index;
+}
+
+INLINE int64_t read_verdict(const Job *job, const RowIndex *index) {
+    const Strip tokens = read_strip(job, OUT_TOKENS, index);
+    return strip_integer(&tokens, 0);
+}
+
+// No node lies before its depth, so this only overwrites verdicts that the request has passed.
+INLINE void write_at_depth(const Job *job, int64_t request, int depth, int64_t token, int node) {
+    const RowIndex index = index_of_node(job, request, depth);
+    const Strip tokens = read_strip(job, OUT_TOKENS, &index);
+    const Strip nodes = read_strip(job, OUT_NODES, &index);
+    strip_set_integer(&tokens, 0, token);
+    if (nodes.given) strip_set_integer(&nodes, 0, node);
+}
+
+// For a verdict that is no bad row's.
+INLINE int next_node(const Job *job, const RowIndex *index, int64_t verdict) {
+    const int node = (int)index->at[1];
+    if (job_has(job, ARG_PARENTS)) {
+        const Strip parents = read_strip(job, ARG_PARENTS, index);
+        const Strip tokens = read_strip(job, ARG_DRAFT_TOKENS, index);
+        return child_holding(&parents, &tokens, node, verdict);
     }
+    const bool accepted = job_has(job, ARG_DRAFT_PROBS) ? verdict >= VERDICT_ACCEPTED
+                                                        : verdict == read_draft_token(job, index);
+    return accepted && node + 1 < job->shape[1] ? node + 1 : NO_NODE;
+}
+
+// Turns a node's verdict into its token, and takes the next step.
+INLINE Step settle_node(const Job *job, int64_t request, Step step, int64_t verdict) {
+    const RowIndex index = index_of_node(job, request, step.node);
+    Step next = {NO_NODE, step.depth + 1, verdict & (VERDICT_ACCEPTED - 1)};
     if (verdict < 0) {
-        strip_set_integer(&tokens, 0, read_number(job, ARG_INVALID_TOKEN, &index).integer);
+        next.token = read_number(job, ARG_INVALID_TOKEN, &index).integer;
         report_bad_row(job, index.number, (Cause)-verdict);
-    } else if (!job_has(job, ARG_DRAFT_PROBS) && verdict == read_draft_token(job, &index)) {
-        return true;
+    } else {
+        next.node = next_node(job, &index, verdict);
     }
+    write_at_depth(job, request, step.depth, next.token, step.node);
+    if (next.node != NO_NODE) return next;
 
     const Strip count = read_strip(job, OUT_COUNT, &index);
-    strip_set_integer(&count, 0, index.at[1] + 1);
-    while (++index.at[1] < job->shape[1]) {
-        tokens = read_strip(job, OUT_TOKENS, &index);
-        strip_set_integer(&tokens, 0, -1);
-    }
-    return false;
+    strip_set_integer(&count, 0, next.depth);
+    for (int depth = next.depth; depth < job->shape[1]; depth++)
+        write_at_depth(job, request, depth, -1, NO_NODE);
+    return next;
 }
 
 #endif

@@ -155,7 +155,7 @@ static bool run_on_threads(const Job *job, int64_t begin, int64_t end) {
     const int64_t rows = end - begin;
     int64_t row_work = (int64_t)WORK_PER_ROW + job->elements_per_row +
                        (int64_t)WORK_PER_DRAW * job_array(job, OUT_TOKENS)->length;
-    if (job->function == FUNCTION_VERIFY_DRAFT) row_work *= job->shape[1];
+    if (is_verifier(job->function)) row_work *= job->shape[1];
     int64_t threads = rows < 2 ? 1 : rows / (WORK_PER_THREAD / row_work + 1);
     if (threads > 1 && threads > sampler_threads()) threads = sampler_threads();
     if (threads <= 1) return run_in_default_mode(job, begin, end);

@@ -89,11 +89,16 @@ static void draw_many(Row *row, const Walk *walk, const Measure *measure, uint64
     fill_guide(row->draw_guide, running, last, shift, (total >> shift) + 1);
 
     for (int64_t first = 0; first < tokens.length; first += DRAW_BATCH) {
-        uint64_t fractions[DRAW_BATCH];
-        for (uint32_t i = 0; i < DRAW_BATCH; i++)
-            fractions[i] = random_fraction(&random, (uint32_t)first + i);
+        Loose32 words[2][DRAW_BATCH];
+        for (uint32_t i = 0; i < DRAW_BATCH; i += LANES) {
+            const PhiloxWords drawn =
+                philox(&random, integers_from_floats(load(chunk_positions)) +
+                                    (random.first_draw + (uint32_t)first + i));
+            store(words[0] + i, as_floats(drawn.at[0]));
+            store(words[1] + i, as_floats(drawn.at[1]));
+        }
         for (int i = 0; i < smaller(DRAW_BATCH, (int)(tokens.length - first)); i++) {
-            const uint64_t target = draw_target(fractions[i], total);
+            const uint64_t target = draw_target(fraction_from(words[0][i], words[1][i]), total);
             int position = (int)row->draw_guide[target >> shift];
             while (position < last && running[position] < target) position++;
             strip_set_integer(&tokens, (int)first + i,

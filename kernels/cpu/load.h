@@ -138,8 +138,9 @@ INLINE Span load_span(const Row *row, int first, int count, float *buffer) {
     return span;
 }
 
-INLINE float edited_logit(const Row *row, int id) {
+static float lone_logit(const Row *row, int id) {
     if (row->is_all_listed) return listed_logit(&row->list, id);
+    if (!row->hides_tokens && !row->has_dense_bias) return strip_float(&row->logits, id);
     _Alignas(64) float buffer[CHUNK];
     const int first = id & -WORD_BITS;
     const Span span = load_span(row, first, smaller(WORD_BITS, row->length - first), buffer);
@@ -148,7 +149,7 @@ INLINE float edited_logit(const Row *row, int id) {
 
 INLINE TokenValues backend_token(Row *row, int id) {
     const Strip *draft = task_strip(row->task, ARG_DRAFT_PROBS);
-    return (TokenValues){edited_logit(row, id),
+    return (TokenValues){lone_logit(row, id),
                          weighs_draft(row->task) ? strip_float(draft, id) : 0.0F};
 }
 

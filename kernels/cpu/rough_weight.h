@@ -61,8 +61,10 @@ INLINE RoughMeasure rough_measure(const Measure *measure) {
                           as_words(load(entries)) - steps_as_exponent(as_words(load(steps)))};
 }
 
-// Each operation waits for the one before, so several vectors take turns.
-INLINE void add_rough_weights(const RoughMeasure *measure, Source logits, int first, Floats *sums) {
+// Each operation waits for the one before, so several vectors take turns. Unless `part_sums` is
+// NULL, it gets the weights of the logits from `lowest` up.
+INLINE void add_rough_weights(const RoughMeasure *measure, Source logits, int first, Floats *sums,
+                              Floats *part_sums, float lowest) {
     Floats rests[ROUGH_AT_ONCE];
     Floats rounded[ROUGH_AT_ONCE];
     Floats polynomials[ROUGH_AT_ONCE];
@@ -84,18 +86,38 @@ INLINE void add_rough_weights(const RoughMeasure *measure, Source logits, int fi
             polynomials[v] = fused(rests[v], polynomials[v], monic_coefficient(power));
     for (int v = 0; v < ROUGH_AT_ONCE; v++)
         sums[v % ROUGH_SUMS] = fused(polynomials[v], rounded[v], sums[v % ROUGH_SUMS]);
+    for (int v = 0; v < ROUGH_AT_ONCE && part_sums; v++) {
+        const Flags in_part = at_least(source_load(&logits, first + v * LANES), splat(lowest));
+        part_sums[v % ROUGH_SUMS] =
+            fused(polynomials[v], or_zero(in_part, rounded[v]), part_sums[v % ROUGH_SUMS]);
+    }
 }
 
-// In fixed point.
-INLINE uint64_t rough_total(const RoughMeasure *measure, Source logits, int count) {
-    ASSERT(count <= 256 && count % (ROUGH_AT_ONCE * LANES) == 0);
-    Floats sums[ROUGH_SUMS];
-    for (int v = 0; v < ROUGH_SUMS; v++) sums[v] = splat(0.0F);
-    for (int i = 0; i < count; i += ROUGH_AT_ONCE * LANES)
-        add_rough_weights(measure, logits, i, sums);
+INLINE uint64_t join_rough_sums(Floats *sums) {
     for (int half = ROUGH_SUMS / 2; half > 0; half /= 2)
         for (int v = 0; v < half; v++) sums[v] += sums[v + half];
     return fixed_point(float_sum_of_lanes(sums[0]));
+}
+
+// In fixed point.
+typedef struct {
+    uint64_t all;
+    uint64_t part; // of the logits from some value up, where that was asked for
+} RoughTotals;
+
+INLINE RoughTotals rough_totals(const RoughMeasure *measure, Source logits, int count,
+                                bool with_part, float lowest) {
+    ASSERT(count <= 256 && count % (ROUGH_AT_ONCE * LANES) == 0);
+    Floats sums[ROUGH_SUMS];
+    Floats part_sums[ROUGH_SUMS];
+    for (int v = 0; v < ROUGH_SUMS; v++) sums[v] = part_sums[v] = splat(0.0F);
+    for (int i = 0; i < count; i += ROUGH_AT_ONCE * LANES)
+        add_rough_weights(measure, logits, i, sums, with_part ? part_sums : NULL, lowest);
+    return (RoughTotals){join_rough_sums(sums), with_part ? join_rough_sums(part_sums) : 0};
+}
+
+INLINE uint64_t rough_total(const RoughMeasure *measure, Source logits, int count) {
+    return rough_totals(measure, logits, count, false, 0.0F).all;
 }
 
 #endif

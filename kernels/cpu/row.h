@@ -76,6 +76,7 @@ typedef enum {
     LOWER_PART = USE_OF(SECOND_WORK_ROOM),
     EDITED_CHUNKS = USE_OF(BUFFER_ROOM), // while their tokens are listed
     SHORTLIST = USE_OF(LIST_ROOM),
+    BUCKET_HANDICAPS = USE_OF(FIRST_WORK_ROOM), // during a race
     PATCH_WEIGHTS = USE_OF(FIRST_WORK_ROOM),
     STORED_WEIGHTS = USE_OF(LIST_ROOM), // from the kept set's total to the dense result
     TOKEN_TOTALS = USE_OF(FIRST_WORK_ROOM | SECOND_WORK_ROOM), // running, for many draws
@@ -163,7 +164,7 @@ INLINE size_t lay_out(Row *row, const Job *job, char *memory) {
     row->buffer_room = carve(memory, &used, (size_t)BUFFER_CHUNKS * CHUNK, sizeof(float));
     row->patches.written =
         carve(memory, &used, chunks * CHUNK_WORDS / WORD_BITS + 1, sizeof(uint64_t));
-    if (job->function != FUNCTION_VERIFY_DRAFT) return used;
+    if (!is_verifier(job->function)) return used;
     row->drafts.ids = carve(memory, &used, tokens, sizeof(int32_t));
     row->drafts.counts = carve(memory, &used, tokens, sizeof(uint32_t));
     row->drafts.places = carve(memory, &used, tokens, sizeof(uint32_t));

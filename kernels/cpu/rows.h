@@ -3,14 +3,18 @@
 #define SAMPLER_CPU_ROWS_H
 
 #include "draw.h"
+#include "fingerprint.h"
 #include "maximum.h"
+#include "race.h"
 #include "short_rows.h"
+#include "split.h"
 #include "write.h"
 
 #include "../common/functions.h"
 
 // Fills in what all rows share: the defaults, and then the scalars.
 INLINE void start_task(Task *task, const Job *job) {
+    task->depth = 0;
 #pragma GCC unroll 256
     for (int id = FIRST_VECTOR_ARG; id < OPERAND_COUNT; id++)
         task->strips[id - FIRST_VECTOR_ARG] = (Strip){0};
@@ -25,21 +29,22 @@ INLINE void start_task(Task *task, const Job *job) {
 
 static void run_output_row(Row *row, const Job *job, Task *task, RowIndex index) {
     const bool mapped = map_row(job, &index);
-    const bool verifies = job->function == FUNCTION_VERIFY_DRAFT;
     task->index = index;
-    bool in_range = !verifies || fill_draft_token(task, job, &index);
+    bool in_range = job->function != FUNCTION_VERIFY_DRAFT || fill_draft_token(task, job, &index);
     FOR_EACH_ARRAY (job, word)
         in_range &= fill_task(task, job, array_at(job, word)->id, &index, mapped);
     run_row(row, job, task, in_range);
-    if (verifies && task_token(task) >= 0) count_draft(&row->drafts, task_token(task));
 }
 
-// Positions past the first refusal are never judged.
+// Nodes that the request does not reach are never judged.
 static void run_request(Row *row, const Job *job, Task *task, int64_t request) {
-    RowIndex index = unmapped_row(job, request * job->shape[1]);
-    for (row->drafts.count = 0; index.at[0] == request; advance_row(job, &index)) {
+    row->drafts.count = 0;
+    for (Step step = {0, 0, 0}; step.node != NO_NODE;) {
+        const RowIndex index = index_of_node(job, request, step.node);
+        if (step.depth > 0 && step.token < row->length) count_draft(&row->drafts, (int)step.token);
+        task->depth = step.depth;
         run_output_row(row, job, task, index);
-        if (!settle_position(job, index)) return;
+        step = settle_node(job, request, step, read_verdict(job, &index));
     }
 }
 
@@ -52,7 +57,7 @@ INLINE bool run_rows(const Job *job, int64_t begin, int64_t end) {
     const bool has_short_rows = takes_short_rows(job);
     for (int64_t number = begin; number < end; number++) {
         if (has_short_rows && (number = run_short_rows(&row, job, number, end)) == end) break;
-        if (job->function == FUNCTION_VERIFY_DRAFT) {
+        if (is_verifier(job->function)) {
             run_request(&row, job, &task, number);
             continue;
         }

@@ -33,17 +33,21 @@ INLINE int find_occurrence(Span span, int count, float value, uint64_t n) {
     return 0;
 }
 
-static Priority select_first(Row *row) {
+// The first token at the row's maximum, which every cut keeps.
+static int find_heaviest(const Row *row) {
     _Alignas(64) float buffer[CHUNK];
     const int chunk =
         find_occurrence((Span)row->tile_maxima, row->chunks * LANES, row->max, 1) / LANES;
     const int count = chunk_length(row->length, chunk);
-    const Span span = load_span(row, chunk * CHUNK, count, buffer);
-    const int place = find_occurrence(span, count, row->max, 1);
-    const int id = chunk * CHUNK + place;
+    return chunk * CHUNK +
+           find_occurrence(load_span(row, chunk * CHUNK, count, buffer), count, row->max, 1);
+}
+
+static Priority select_first(Row *row) {
+    const int id = find_heaviest(row);
     take_scratch(row, SHORTLIST);
     // The token's own value, since the maximum of 0.0 and -0.0 may be either.
-    row->list.values[0] = span_value(span, place);
+    row->list.values[0] = lone_logit(row, id);
     row->list.ids[0] = (float)id;
     close_list(&row->list, 1, priority_of(row->max, id));
     return row->list.floor;

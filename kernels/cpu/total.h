@@ -96,13 +96,17 @@ INLINE bool has_heavy_tail(Row *row, const Measure *measure) {
     return heat.tiles > smaller(HEAVY_TAIL_TILES, row->chunks * LANES / 8 * 7);
 }
 
+INLINE Bounds rough_bounds(const Row *row, uint64_t total) {
+    const uint64_t error = rough_error(row, total);
+    return (Bounds){total > error ? total - error : 0, total + error};
+}
+
 INLINE Bounds backend_estimate(Row *row, Measure measure, uint64_t share, Priority within) {
     (void)share;
     if (!repays_rough_total(row, &measure) ||
         (!is_listed(row, within) && has_heavy_tail(row, &measure)))
         return (Bounds){0, 0};
-    const uint64_t total = rough_unfiltered_total(row, &measure);
-    return (Bounds){total - rough_error(row, total), total + rough_error(row, total)};
+    return rough_bounds(row, rough_unfiltered_total(row, &measure));
 }
 
 #endif

@@ -20,6 +20,11 @@ DEVICE uint64_t warp_total(uint64_t value) {
            ((uint64_t)warp_sum((uint32_t)(value >> 48)) << 48);
 }
 
+DEVICE uint64_t warp_max_wide(uint64_t value) {
+    const uint32_t high = warp_max((uint32_t)(value >> 32));
+    return (uint64_t)high << 32 | warp_max(value >> 32 == high ? (uint32_t)value : 0);
+}
+
 // The sum up to and including this lane.
 template <typename Word>
 DEVICE Word warp_running_total(Word value) {
@@ -82,9 +87,9 @@ DEVICE_CALL uint64_t cluster_total(uint64_t value) {
     return cluster_blocks() == 1 ? value : warp_total(gather_blocks(value));
 }
 
-DEVICE_CALL uint32_t cluster_max(uint32_t value) {
-    value = warp_max((uint32_t)gather_warps(warp_max(value)));
-    return cluster_blocks() == 1 ? value : warp_max((uint32_t)gather_blocks(value));
+DEVICE_CALL uint64_t cluster_max(uint64_t value) {
+    value = warp_max_wide(gather_warps(warp_max_wide(value)));
+    return cluster_blocks() == 1 ? value : warp_max_wide(gather_blocks(value));
 }
 
 // The share of the last cluster_total that came from earlier slices. Comes after a barrier.

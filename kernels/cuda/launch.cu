@@ -102,17 +102,19 @@ cudaError_t prepare_card(int device, Card *card) {
 // Whether the settings promise that only a few tiles of each row are read again.
 static bool reads_rows_once(const Job *job) {
     const Filters filters = filters_of_all_rows(job);
+    if (job->races && !job_has(job, OUT_DENSE) && !job_may_use(job, IS_FILTER)) return true;
     return (filters.top_k > 0 && filters.top_k <= MOST_LISTED_COUNT) || filters.min_p > 0.0F ||
            job_has(job, ARG_ALLOWED_IDS);
 }
 
-// Draft tokens count, as each position takes its own as a setting.
+// Draft tokens and parents count, as each node takes its own token or depth as a setting.
 static bool settings_may_change(const Job *job) {
     bool any = false;
     FOR_EACH_ARRAY (job, word) {
         const Operand *array = array_at(job, word);
         any |= array->place == PLACE_DEVICE &&
-               (array->id < FIRST_VECTOR_ARG || array->id == ARG_DRAFT_TOKENS);
+               (array->id < FIRST_VECTOR_ARG || array->id == ARG_DRAFT_TOKENS ||
+                array->id == ARG_PARENTS);
     }
     return any;
 }
@@ -251,7 +253,7 @@ cudaError_t launch_job(const Job *job, const Card *card, const LaunchOverride *o
         if (1 << launch.team_shift <= THREADS) return launch_short_rows(&launch, most_rows, stream);
     }
     RETURN_IF_FAILED(launch_rows(&launch, card, override, most_rows, stream));
-    if (job->function != FUNCTION_VERIFY_DRAFT) return cudaSuccess;
+    if (!is_verifier(job->function)) return cudaSuccess;
     launch.cluster_shift = 0;
     return queue((const void *)settle_kernel, &launch, (job->shape[0] + THREADS - 1) / THREADS, 0,
                  stream);

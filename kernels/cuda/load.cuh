@@ -132,19 +132,31 @@ DEVICE bool is_hot(int vector, float lowest) {
            on_chip()->tile_maxima[vector & (TILES - 1)] >= lowest;
 }
 
+template <int DTYPE>
+DEVICE bool holds_token(int id) {
+    const Slice *slice = &on_chip()->slice;
+    return id < slice->length &&
+           is_below(id - slice->first_id, slice->vectors * Vector<DTYPE>::SIZE);
+}
+
+// For a token that the slice holds.
+template <int DTYPE>
+DEVICE_CALL float own_logit(int id) {
+    const Slice *slice = &on_chip()->slice;
+    const uint32_t position = id - slice->first_id;
+    const int vector = (int)(position / Vector<DTYPE>::SIZE);
+    const uint4 raw = is_all_patches() ? padding_vector<DTYPE>() : fetch<DTYPE>(slice, vector);
+    return element_of(logits_of<DTYPE>(raw, vector), (int)(position % Vector<DTYPE>::SIZE));
+}
+
 // The bits of the token's logit and draft probability in the one thread that holds it, and 0 in all
 // others.
 template <int DTYPE>
 DEVICE_CALL uint64_t own_token_bits(int id) {
-    constexpr int SIZE = Vector<DTYPE>::SIZE;
-    const Slice *slice = &on_chip()->slice;
-    const int position = id - slice->first_id;
-    if (thread_index() != 0 || !is_below(position, slice->vectors * SIZE)) return 0;
+    if (thread_index() != 0 || !holds_token<DTYPE>(id)) return 0;
     const float draft_prob =
         weighs_draft(&on_chip()->task) ? fetch_from(ARG_DRAFT_PROBS, id) : 0.0F;
-    const Vector<DTYPE> logits =
-        logits_of<DTYPE>(fetch<DTYPE>(slice, position / SIZE), position / SIZE);
-    return (uint64_t)bits_of(draft_prob) << 32 | bits_of(element_of(logits, position % SIZE));
+    return (uint64_t)bits_of(draft_prob) << 32 | bits_of(own_logit<DTYPE>(id));
 }
 
 INLINE TokenValues backend_token(Row *row, int id) {

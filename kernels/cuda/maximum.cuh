@@ -2,8 +2,8 @@
 #ifndef SAMPLER_CUDA_MAXIMUM_CUH
 #define SAMPLER_CUDA_MAXIMUM_CUH
 
+#include "fingerprint.cuh"
 #include "groups.cuh"
-#include "load.cuh"
 #include "rough.cuh"
 #include "shortlist.cuh"
 
@@ -163,6 +163,8 @@ DEVICE GroupKeys find_group_keys(const Row *row) {
 INLINE float backend_max(Row *row) {
     OnChip *chip = on_chip();
     GroupKeys keys = find_group_keys(row);
+    const bool takes_fingerprint = row->takes_fingerprint && warp_index() == WARPS - 1;
+    if (takes_fingerprint) FOR_DTYPE(row, publish_spaced_logits, );
     if (cluster_blocks() > 1) keys = merge_groups(keys);
     uint32_t key = 0;
     UNROLL
@@ -179,7 +181,8 @@ INLINE float backend_max(Row *row) {
         const uint64_t total = merge_rough_shares(row->rough_scale, row->max);
         if (lane_index() == 0) chip->rough_total = total;
     }
-    block_sync(); // the counts and the total are complete
+    if (takes_fingerprint) merge_spaced_logits();
+    block_sync(); // the counts, the total and the spaced logits are complete
     if (is_all_patches() && fabsf(row->max) <= FLT_MAX)
         FOR_DTYPE(row, try_to_list, KEEP_ALL, row->max);
     return row->max;
@@ -192,8 +195,8 @@ DEVICE_CALL RoundingErrors find_rounding_errors(RoundingTest test) {
     for (int id = on_chip()->block_in_cluster * THREADS + thread_index(); id < logits->length;
          id += cluster_blocks() * THREADS)
         note_rounding(&errors, &test, strip_address(logits, id), logits->dtype);
-    errors.up = cluster_max(errors.up);
-    errors.down = cluster_max(errors.down);
+    errors.up = (uint32_t)cluster_max(errors.up);
+    errors.down = (uint32_t)cluster_max(errors.down);
     return errors;
 }
 

@@ -6,6 +6,7 @@
 #include "collectives.cuh"
 
 #include "../common/edits.h"
+#include "../common/tree.h"
 
 #define IN_HISTORY 0x80000000U
 
@@ -59,29 +60,44 @@ DEVICE void record_edit(const Patches *patches, OperandId source, int position, 
     if (place >= (uint32_t)prompt) atomic_add(&patches->history[entry], 1);
 }
 
-// Visits the first `count` ids of a list. Returns false if one that this
-// thread saw is out of range.
+// Returns false for an id out of range.
+DEVICE bool visit_id(PatchStep step, const Patches *patches, OperandId source, int64_t id,
+                     uint32_t place, int prompt, int positions) {
+    const Slice *slice = &on_chip()->slice;
+    if ((uint64_t)id >= (uint64_t)slice->length) return id_in_range(source, id, slice->length);
+    const int position = (int)id - slice->first_id;
+    if (!is_below(position, positions)) return true;
+    if (step == MARK_TOKENS)
+        atomic_or(&patches->touched[position >> 5], 1U << (position & 31));
+    else
+        record_edit(patches, source, position, place, prompt);
+    return true;
+}
+
+// Visits the first `count` ids of a list. Returns false if one that this thread saw is out of
+// range.
 DEVICE_CALL bool visit_ids(PatchStep step, OperandId source, int count, int prompt, int positions) {
     const Patches patches = on_chip()->patches;
     const Strip ids = *strip(source);
-    const Slice *slice = &on_chip()->slice;
     bool in_range = true;
     for (uint32_t first = thread_index(); first < (uint32_t)count; first += IDS_AT_ONCE * THREADS) {
         int64_t fetched[IDS_AT_ONCE];
         fetch_ids(&ids, first, count, fetched);
         UNROLL
-        for (int i = 0; i < IDS_AT_ONCE; i++) {
-            in_range &= id_in_range(source, fetched[i], slice->length);
-            if ((uint64_t)fetched[i] >= (uint64_t)slice->length) continue;
-            const int position = (int)fetched[i] - slice->first_id;
-            if (!is_below(position, positions)) continue;
-            if (step == MARK_TOKENS)
-                atomic_or(&patches.touched[position >> 5], 1U << (position & 31));
-            else
-                record_edit(&patches, source, position, first + i * THREADS, prompt);
-        }
+        for (int i = 0; i < IDS_AT_ONCE; i++)
+            in_range &= visit_id(step, &patches, source, fetched[i], first + i * THREADS, prompt,
+                                 positions);
     }
     return in_range;
+}
+
+// The tokens from a tree's node up to its root. The settling kernel checks their range.
+DEVICE_CALL void visit_path(PatchStep step, int positions) {
+    NO_UNROLL
+    for (int node = (int)on_chip()->task.index.at[1]; node > 0;
+         node = parent_of(strip(ARG_PARENTS), node))
+        visit_id(step, &on_chip()->patches, ARG_DRAFT_TOKENS,
+                 strip_integer(strip(ARG_DRAFT_TOKENS), node), 0, 0, positions);
 }
 
 DEVICE bool visit_all_ids(PatchStep step, int positions) {
@@ -90,7 +106,10 @@ DEVICE bool visit_all_ids(PatchStep step, int positions) {
         return visit_ids(step, ARG_ALLOWED_IDS, strip(ARG_ALLOWED_IDS)->length, 0, positions);
     bool in_range =
         visit_ids(step, ARG_HISTORY, history_length(task), prompt_length(task), positions);
-    in_range &= visit_ids(step, ARG_DRAFT_TOKENS, earlier_drafts(task), 0, positions);
+    if (!strip(ARG_PARENTS)->given)
+        in_range &= visit_ids(step, ARG_DRAFT_TOKENS, earlier_drafts(task), 0, positions);
+    else if (earlier_drafts(task) > 0 && thread_index() == THREADS - 1)
+        visit_path(step, positions);
     in_range &= visit_ids(step, ARG_BIAS_IDS, strip(ARG_BIAS_IDS)->length, 0, positions);
     return in_range;
 }

@@ -129,6 +129,7 @@ typedef struct {
     };
     alignas(16) uint32_t published_keys[2 * THREADS]; // peers read these
     RoughShare rough_shares[WARPS];                   // and these
+    uint32_t spaced_keys[WARP_LANES];                 // and these, which are 0 outside the slice
     alignas(16) uint32_t warp_keys[WARPS];
     alignas(16) uint32_t groups_by_depth[DEPTHS];
 
@@ -144,6 +145,7 @@ typedef struct {
     int totals_turn;                           // which of the two was written last
 
     uint64_t rough_total; // 0 where there is none
+    SpacedLogits spaced_logits;
     Query query;
     Search search;
 
@@ -186,6 +188,7 @@ struct Row {
     int dtype;         // a constant once the kernel is inlined
     float rough_scale; // of the weights that row_max sums roughly, or 0
     float max;
+    bool takes_fingerprint;
     bool saw_bad_id; // in this thread
     Protocol protocol;
 };

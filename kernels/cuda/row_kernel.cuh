@@ -4,6 +4,7 @@
 
 #include "draw.cuh"
 #include "maximum.cuh"
+#include "race.cuh"
 #include "write.cuh"
 
 #include "../common/functions.h"
@@ -32,11 +33,25 @@ DEVICE void copy_first_blocks_task(const Launch *launch, int block_in_cluster) {
         chip->task.strips[id - FIRST_VECTOR_ARG] = first->task.strips[id - FIRST_VECTOR_ARG];
     if (id < WARPS) chip->is_in_range[id] = first->is_in_range[id];
     if (id == THREADS - 1) {
+        chip->task.depth = first->task.depth;
         // The first block's slice starts in the row that it chose, which fixes every other slice.
         Strip logits = *task_strip(&first->task, ARG_LOGITS);
         logits.data = (char *)first->slice.origin - first->slice.first_id * logits.step;
         chip->slice = slice_of<DTYPE>(&logits, block_in_cluster, launch->slice_vectors);
     }
+}
+
+// For a verifier's row. Returns false for a draft token out of range, or a node that no path
+// reaches, whose logits are then never read.
+DEVICE bool place_in_draft(Task *task, const Job *job, const RowIndex *index) {
+    if (job->function == FUNCTION_VERIFY_DRAFT) {
+        task->depth = (int)index->at[1];
+        return fill_draft_token(task, job, index);
+    }
+    const Strip parents = read_strip(job, ARG_PARENTS, index);
+    task->depth = depth_of(&parents, (int)index->at[1]);
+    task->settings[ARG_TOKEN].integer = -1;
+    return task->depth != NO_NODE;
 }
 
 // Fills in what a block knows from the start. Returns false if a setting is out of range.
@@ -61,8 +76,9 @@ DEVICE bool read_task(const Launch *launch) {
     if (block_in_cluster == 0 || !launch->settings_may_change) {
         const int id = lane_index() * WARPS + warp_index();
         bool in_range = true;
-        if (id == ARG_TOKEN && job->function == FUNCTION_VERIFY_DRAFT)
-            in_range = fill_draft_token(&chip->task, job, &index);
+        if (id == ARG_TOKEN) chip->task.depth = 0;
+        if (id == ARG_TOKEN && is_verifier(job->function))
+            in_range = place_in_draft(&chip->task, job, &index);
         else if (id < OPERAND_COUNT)
             in_range = fill_task(&chip->task, job, id, &index, mapped);
         in_range = !warp_ballot(!in_range);
@@ -113,10 +129,12 @@ DEVICE bool prepare_edits(const Launch *launch) {
     return !sparse || build_patches(words, highest_bit(Vector<DTYPE>::SIZE));
 }
 
-DEVICE float rough_scale(const Job *job) {
+// What the first pass finds beside the maximum.
+DEVICE void plan_first_pass(Row *row, const Job *job) {
     const Filters filters = active_filters(job, on_chip()->task.settings);
-    if (!top_p_weighs_whole_row(&filters) || !job->from_logits || is_all_patches()) return 0.0F;
-    return measure_logits(0.0F, filters.temperature).scale;
+    row->takes_fingerprint = needs_fingerprint(job, &filters);
+    if (top_p_weighs_whole_row(&filters) && job->from_logits && !is_all_patches())
+        row->rough_scale = measure_logits(0.0F, filters.temperature).scale;
 }
 
 template <int DTYPE>
@@ -126,19 +144,34 @@ void row_kernel(KERNEL_PARAMETER Launch launch) {
     if (ASSERTS_ON && thread_index() == 0) disown_rooms(&on_chip()->owners);
     const bool in_range = read_task<DTYPE>(&launch);
     const bool saw_bad_id = in_range && !prepare_edits<DTYPE>(&launch);
-    Row row = {DTYPE, in_range ? rough_scale(&launch.job) : 0.0F, 0.0F, saw_bad_id, {}};
+    Row row = {DTYPE, 0.0F, 0.0F, false, saw_bad_id, {}};
+    if (in_range) plan_first_pass(&row, &launch.job);
     run_row(&row, &launch.job, &on_chip()->task, in_range);
     leave_cluster();
 }
 
-// verify_draft's second launch: a thread to each request.
+// The host cannot check a tree that lies on the GPU.
+DEVICE bool is_malformed(const Job *job, int64_t request) {
+    if (!job_has(job, ARG_PARENTS)) return false;
+    const RowIndex root = index_of_node(job, request, 0);
+    const Strip parents = read_strip(job, ARG_PARENTS, &root);
+    const Strip tokens = read_strip(job, ARG_DRAFT_TOKENS, &root);
+    return malformed_node(&parents, &tokens, job->row_length) != NO_NODE;
+}
+
+// A verifier's second launch: a thread to each request.
 KERNEL(THREADS, BLOCKS_PER_SM)
 void settle_kernel(KERNEL_PARAMETER Launch launch) {
     const Job *job = &launch.job;
     const int64_t request = (int64_t)block_index() * THREADS + thread_index();
     if (request >= job->shape[0]) return;
-    RowIndex index = unmapped_row(job, request * job->shape[1]);
-    while (settle_position(job, index)) advance_row(job, &index);
+    const bool is_bad = is_malformed(job, request);
+    for (Step step = {0, 0, 0}; step.node != NO_NODE;) {
+        const RowIndex index = index_of_node(job, request, step.node);
+        step = settle_node(job, request, step,
+                           is_bad ? verdict_of_bad_row(CAUSE_OUT_OF_RANGE)
+                                  : read_verdict(job, &index));
+    }
 }
 
 #endif

@@ -93,8 +93,9 @@ typedef struct {
 // A function and its arguments. It may be run again and again, with any of them set anew.
 typedef struct sampler_call sampler_call;
 
-// The function is "sample", "masked_probs", "mask_logits", "softmax", "log_softmax", "logprobs" or
-// "verify_draft". Returns NULL only for lack of memory, which every function below then reports.
+// The function is "sample", "masked_probs", "mask_logits", "softmax", "log_softmax", "logprobs",
+// "verify_draft" or "verify_tree". Returns NULL only for lack of memory, which every function below
+// then reports.
 SAMPLER_API sampler_call *sampler_new_call(const char *function);
 SAMPLER_API void sampler_free_call(sampler_call *call);
 // Makes the call as good as new, and is quicker than making another.
@@ -110,6 +111,7 @@ SAMPLER_API sampler_status sampler_reset_call(sampler_call *call, const char *fu
 //     softmax, log_softmax        "out"
 //     logprobs                    "logprob", "rank", "kept"; with top_n, "top_ids", "top_logprobs"
 //     verify_draft                "tokens", "count"
+//     verify_tree                 "tokens", "count", "nodes"
 SAMPLER_API sampler_status sampler_set_array(sampler_call *call, const char *name,
                                              const sampler_array *array);
 SAMPLER_API sampler_status sampler_set_real(sampler_call *call, const char *name, double value);

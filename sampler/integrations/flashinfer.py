@@ -399,7 +399,7 @@ def softcap_sampling_from_logits(
     """
     capped = logits.float().div(softcap).tanh_().mul_(softcap)
     by_row = temperature.repeat_interleave(len(logits) // len(temperature))
-    key: Any = {"seed": seed}
+    key: Any = {"seed": seed, "offset": 0}
     if isinstance(seed, Tensor):
         # A graph replays with a new seed, but `sample` only trusts an offset on the device to vary.
         key = {"seed": seed[0], "offset": torch.zeros_like(seed[0])}

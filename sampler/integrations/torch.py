@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 import sampler
-from sampler import Logprobs, Verified
+from sampler import Logprobs, Verified, VerifiedTree
 
 __all__ = [
     "log_softmax",
@@ -21,6 +21,7 @@ __all__ = [
     "sample",
     "softmax",
     "verify_draft",
+    "verify_tree",
 ]
 
 # A setting may be a tensor or a number, which no schema type allows. So each operator takes the
@@ -71,6 +72,10 @@ def _fake_verify_draft(logits: Tensor, _: _Given) -> list[Tensor]:
     return [logits.new_empty(logits.shape[:axes], dtype=torch.int64) for axes in (2, 1)]
 
 
+def _fake_verify_tree(logits: Tensor, _: _Given) -> list[Tensor]:
+    return [logits.new_empty(logits.shape[:axes], dtype=torch.int64) for axes in (2, 1, 2)]
+
+
 def _define(name: str, fake: Callable[[Tensor, _Given], list[Tensor]]) -> None:
     function = getattr(sampler, name)
 
@@ -95,6 +100,7 @@ _define("softmax", _fake_dense)
 _define("log_softmax", _fake_dense)
 _define("logprobs", _fake_logprobs)
 _define("verify_draft", _fake_verify_draft)
+_define("verify_tree", _fake_verify_tree)
 
 
 def _pack(logits: Tensor, given: _Given) -> tuple[Any, ...]:
@@ -167,3 +173,11 @@ def verify_draft(
     draft = {"draft_tokens": draft_tokens, "draft_probs": draft_probs}
     given = _seeded(target_logits, options | draft)
     return Verified(*torch.ops.sampler.verify_draft(*_pack(target_logits, given)))
+
+
+def verify_tree(
+    target_logits: Tensor, draft_tokens: Tensor, parents: Tensor, **options: Any
+) -> VerifiedTree[Tensor]:
+    """`sampler.verify_tree`. With no `seed`, `torch.manual_seed` governs the draws."""
+    given = _seeded(target_logits, options | {"draft_tokens": draft_tokens, "parents": parents})
+    return VerifiedTree(*torch.ops.sampler.verify_tree(*_pack(target_logits, given)))

@@ -2,7 +2,7 @@
 
 They take and refuse the same arguments, and copy arrays to NumPy. `device` and `stream` have no
 effect. Real results are float64, unless `out` asks for another type.
-The mathematics is in `_row.py`; this file only gathers the rows' results.
+The mathematics is in `_row.py` and `_draw.py`; this file only gathers the rows' results.
 """
 
 from dataclasses import replace
@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from .._lists import as_numpy
 from ._batch import Batch, as_array, bad_row
 from ._checks import checked
-from ._row import NOTHING_TO_KEEP, Ids, Reals, Row, Settings, draw, random_numbers, verify
+from ._draw import race, random_numbers, verify, walk
+from ._row import NOTHING_TO_KEEP, Ids, Reals, Row, Settings
 
 __all__ = [
     "log_softmax",
@@ -24,6 +25,7 @@ __all__ = [
     "sample",
     "softmax",
     "verify_draft",
+    "verify_tree",
 ]
 
 Array = NDArray[Any]
@@ -46,6 +48,14 @@ class Verified(NamedTuple):
 
     tokens: Ids
     count: Ids  # type: ignore[assignment]  # hides tuple.count
+
+
+class VerifiedTree(NamedTuple):
+    """The result of `verify_tree`."""
+
+    tokens: Ids
+    count: Ids  # type: ignore[assignment]  # hides tuple.count
+    nodes: Ids
 
 
 @np.errstate(over="ignore")
@@ -80,8 +90,10 @@ def sample(
         dist[at] = row.dist
         if row.fault:
             tokens[at] = _bad_token(at, row.settings, row.fault)
+        elif num_samples is None and row.settings.uniform is None:
+            tokens[at] = race(row)
         else:
-            tokens[at] = draw(row.dist, random_numbers(row.settings, draws))
+            tokens[at] = walk(row.dist, random_numbers(row, draws))
     if emit_dist or out_dist is not None:
         return _deliver(tokens, out), _deliver(dist, out_dist)
     return _deliver(tokens, out)
@@ -151,14 +163,16 @@ def logprobs(logits: Any, tokens: Any, *, top_n: int | None = 0, **settings: Any
     return Logprobs(logprob, rank, kept, top_ids, top_logprobs)
 
 
-def _at_position(request: Settings, draft: Ids, position: int) -> Settings:
+def _at_node(request: Settings, node: int, path: Ids) -> Settings:
+    """The settings of a node, which the draft tokens of `path` lead to."""
+
     def own(table: Array | None) -> Array | None:
-        return table if table is None or table.ndim < 2 else table[min(position, len(table) - 1)]
+        return table if table is None or table.ndim < 2 else table[min(node, len(table) - 1)]
 
     return replace(
         request,
-        offset=request.offset + position,
-        drafted=draft[:position],
+        offset=None if request.offset is None else request.offset + len(path),
+        drafted=path,
         allowed=own(request.allowed),
         allowed_ids=own(request.allowed_ids),
     )
@@ -180,7 +194,7 @@ def verify_draft(
 
         for position, token in enumerate(draft.tolist()):
             at = request, position
-            row = Row(batch.logits[at], _at_position(own, draft, position))
+            row = Row(batch.logits[at], _at_node(own, position, draft[:position]))
             q, fault = None, row.fault
             if draft_probs is not None:
                 q = as_array(draft_probs[request][position] if token != -1 else [], np.float64)
@@ -195,3 +209,26 @@ def verify_draft(
             if not accepted:
                 break
     return Verified(tokens, count)
+
+
+@checked
+def verify_tree(
+    target_logits: Any, draft_tokens: Any, parents: Any, **settings: Any
+) -> VerifiedTree:
+    """Follow each tree from its root, as far as it holds the tokens that its nodes draw."""
+    batch = Batch(target_logits, settings, row_axes=2)
+    shape = batch.logits.shape[:2]
+    drafts = as_numpy(draft_tokens, "draft_tokens")
+    parents = np.broadcast_to(as_numpy(parents, "parents"), shape)
+    tokens, count, nodes = batch.full(-1, shape[1]), batch.full(0), batch.full(-1, shape[1])
+    for request in range(shape[0]):
+        own, node = batch.settings((request,)), 0
+        for depth in range(shape[1]):
+            row = Row(batch.logits[request, node], _at_node(own, node, tokens[request, :depth]))
+            token = _bad_token((request, node), own, row.fault) if row.fault else race(row)
+            tokens[request, depth], nodes[request, depth], count[request] = token, node, depth + 1
+            holds_token = (parents[request] == node) & (drafts[request] == token)
+            if row.fault or not holds_token[1:].any():
+                break
+            node = 1 + int(holds_token[1:].argmax())
+    return VerifiedTree(tokens, count, nodes)

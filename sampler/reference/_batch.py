@@ -28,17 +28,18 @@ def bad_row(at: tuple[int, ...], fault: str) -> ValueError:
     return ValueError(f"row {', '.join(map(str, at or [0]))} {fault}")
 
 
-def _fresh_seed(seed: Any) -> Any:
-    if seed is None:
-        return secrets.randbits(64)
-    next_seed = library_of(type(seed)).next_seed
-    return next_seed(seed) if next_seed else seed
+def _settle_seed(given: dict[str, Any]) -> None:
+    """Takes a fresh seed where one is due. Its draws need no fingerprint."""
+    next_seed = library_of(type(given.get("seed"))).next_seed
+    if "seed" not in given or next_seed:
+        given["seed"] = next_seed(given["seed"]) if next_seed else secrets.randbits(64)
+        given.setdefault("offset", 0)
 
 
 class Batch:
     """The output rows of one call, each with its own logits and settings.
 
-    `arguments` are the public function's, by name, and have been checked. A row of `verify_draft`
+    `arguments` are the public function's, by name, and have been checked. A verifier's row
     is a whole request, so its logits have `row_axes=2`.
     """
 
@@ -46,7 +47,7 @@ class Batch:
         given = {name: value for name, value in arguments.items() if value is not None}
         if "bias" in given and (pair := split_bias(given["bias"])):
             given["bias"], given["bias_ids"] = pair
-        given["seed"] = _fresh_seed(given.get("seed"))
+        _settle_seed(given)
         by_row = {name for name in given.keys() & KNOWN if PARAMETERS[name].kind <= Kind.VECTOR}
         for name in by_row | (given.keys() & {"indices", "slots"}):
             given[name] = as_numpy(given[name], name)

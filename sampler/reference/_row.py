@@ -1,11 +1,11 @@
-"""What happens to one row: edits, ranking, filters, probabilities and the draw."""
+"""What happens to one row: edits, ranking, filters and probabilities."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 Reals = NDArray[np.float64]
 Ids = NDArray[np.int64]
@@ -46,7 +46,7 @@ class Settings:
 
     seed: int = 0
     subsequence: int = 0
-    offset: int = 0
+    offset: int | None = None
     uniform: float | None = None
     invalid_token: int | None = None
 
@@ -55,37 +55,6 @@ class Settings:
         """What the penalties read of the history: nothing, where they are all off."""
         penalties = self.repetition_penalty, self.frequency_penalty, self.presence_penalty
         return _no_ids() if penalties == (1, 0, 0) else self.history[: self.history_length]
-
-
-def philox(counter: list[ArrayLike], key: list[int]) -> list[NDArray[np.uint64]]:
-    """Philox4x32-10: four 32-bit words from a counter of four and a key of two."""
-    low = 2**32 - 1
-    a, b, c, d = np.broadcast_arrays(*(np.array(word, np.uint64, ndmin=1) for word in counter))
-    key0, key1 = key
-    for _ in range(10):
-        first, second = a * 0xD2511F53, c * 0xCD9E8D57
-        a, b, c, d = (second >> 32) ^ b ^ key0, second & low, (first >> 32) ^ d ^ key1, first & low
-        key0, key1 = (key0 + 0x9E3779B9) & low, (key1 + 0xBB67AE85) & low
-    return [a, b, c, d]
-
-
-def random_numbers(settings: Settings, draws: ArrayLike) -> Reals:
-    """The number u in [0, 1) for each of the numbered `draws`."""
-    if settings.uniform is not None:
-        return np.full(np.shape(draws), settings.uniform)
-    seed_high, seed_low = divmod(settings.seed % 2**64, 2**32)
-    offset_high, offset_low = divmod(settings.offset % 2**64, 2**32)
-    words = philox(
-        [offset_low, offset_high, settings.subsequence % 2**32, draws], [seed_low, seed_high]
-    )
-    bits = (words[0] | words[1] << 32) >> 11
-    return bits.astype(np.float64).reshape(np.shape(draws)) / 2**53
-
-
-def draw(weights: Reals, u: Reals) -> Ids:
-    """The first id whose running sum of weights exceeds u times their total."""
-    running = np.cumsum(weights)
-    return np.asarray(np.searchsorted(running, u * running[-1], side="right"), np.int64)
 
 
 @np.errstate(all="ignore")
@@ -229,21 +198,3 @@ class Row:
             # The sink is not divided by the temperature. At 0 this takes the limit.
             log_total = np.logaddexp(log_total, sink - (top / temperature if top else 0))
         return np.asarray(log_weights - log_total)
-
-
-def verify(row: Row, token: int, q: Reals | None) -> tuple[int, bool]:
-    """One position of a draft: the token that stands there, and whether the draft's was accepted.
-
-    `token` is -1 past the draft's end. `q` is None for a draft without probabilities.
-    """
-    if q is None:
-        own = int(draw(row.dist, random_numbers(row.settings, 0)))
-        return own, own == token
-    weights = row.dist
-    if token != -1:
-        p = row.dist.astype(np.float32).astype(np.float64)
-        if random_numbers(row.settings, 2**31) * q[token] < p[token]:
-            return token, True
-        if np.any(p > q):
-            weights = np.maximum(p - q, 0)
-    return int(draw(weights, random_numbers(row.settings, 2**31 + 1))), False

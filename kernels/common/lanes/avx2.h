@@ -73,6 +73,14 @@ INLINE Floats compress(Flags flags, Floats values) {
     return _mm256_permutevar8x32_ps(values, _mm256_cvtepu8_epi32(lanes));
 }
 INLINE Floats floats_from_integers(Words words) { return _mm256_cvtepi32_ps((__m256i)words); }
+INLINE Words integers_from_floats(Floats values) { return (Words)_mm256_cvttps_epi32(values); }
+INLINE Words multiply_high(Words words, uint32_t factor) {
+    const __m256i factors = _mm256_set1_epi32((int)factor);
+    const __m256i even = _mm256_mul_epu32((__m256i)words, factors);
+    const __m256i odd = _mm256_mul_epu32(_mm256_srli_epi64((__m256i)words, 32), factors);
+    return (Words)_mm256_blend_epi32(_mm256_srli_epi64(even, 32), odd, 0xAA);
+}
+INLINE uint32_t first_word(Words words) { return words[0]; }
 INLINE float max_of_lanes(Floats values) {
     __m128 four = _mm_max_ps(_mm256_castps256_ps128(values), _mm256_extractf128_ps(values, 1));
     four = _mm_max_ps(four, _mm_movehl_ps(four, four));

@@ -65,6 +65,14 @@ INLINE Floats compress(Flags flags, Floats values) {
     return _mm512_mask_compress_ps(values, flags, values);
 }
 INLINE Floats floats_from_integers(Words words) { return _mm512_cvtepi32_ps((__m512i)words); }
+INLINE Words integers_from_floats(Floats values) { return (Words)_mm512_cvttps_epi32(values); }
+INLINE Words multiply_high(Words words, uint32_t factor) {
+    const __m512i factors = _mm512_set1_epi32((int)factor);
+    const __m512i even = _mm512_mul_epu32((__m512i)words, factors);
+    const __m512i odd = _mm512_mul_epu32(_mm512_srli_epi64((__m512i)words, 32), factors);
+    return (Words)_mm512_mask_shuffle_epi32(odd, 0x5555, even, _MM_PERM_CDAB);
+}
+INLINE uint32_t first_word(Words words) { return words[0]; }
 INLINE float max_of_lanes(Floats values) { return _mm512_reduce_max_ps(values); }
 INLINE float float_sum_of_lanes(Floats values) { return _mm512_reduce_add_ps(values); }
 INLINE Words look_up(Words table, Words lanes) {

@@ -73,6 +73,12 @@ INLINE Floats compress(Flags flags, Floats values) {
 INLINE Floats floats_from_integers(Words words) {
     return vcvtq_f32_s32(vreinterpretq_s32_u32(words));
 }
+INLINE Words integers_from_floats(Floats values) { return vcvtq_u32_f32(values); }
+INLINE Words multiply_high(Words words, uint32_t factor) {
+    return vuzp2q_u32(vreinterpretq_u32_u64(vmull_n_u32(vget_low_u32(words), factor)),
+                      vreinterpretq_u32_u64(vmull_high_n_u32(words, factor)));
+}
+INLINE uint32_t first_word(Words words) { return vgetq_lane_u32(words, 0); }
 INLINE float max_of_lanes(Floats values) { return vmaxvq_f32(values); }
 INLINE float float_sum_of_lanes(Floats values) { return vaddvq_f32(values); }
 INLINE Words look_up(Words table, Words lanes) {

@@ -13,6 +13,12 @@ INLINE Floats splat(float value) { return value; }
 INLINE float first_lane(Floats values) { return values; }
 INLINE Words as_words(Floats values) { return bits_of(values); }
 INLINE Floats as_floats(Words words) { return float_of(words); }
+INLINE Floats floats_from_integers(Words words) { return (float)(int32_t)words; }
+// The upper half of each 64-bit product.
+INLINE Words multiply_high(Words words, uint32_t factor) {
+    return (uint32_t)((uint64_t)words * factor >> 32);
+}
+INLINE uint32_t first_word(Words words) { return words; }
 INLINE Floats fused(Floats a, Floats b, Floats c) { return fmaf(a, b, c); }
 INLINE Flags at_least(Floats a, Floats b) { return a >= b; }
 INLINE Flags above(Floats a, Floats b) { return a > b; }

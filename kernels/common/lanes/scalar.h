@@ -42,7 +42,8 @@ INLINE Floats choose_by_bits(uint32_t bits, int first, Floats yes, Floats no) {
 }
 // Moves the flagged lanes to the front. The others hold anything.
 INLINE Floats compress(Flags flags, Floats values) { return or_zero(flags, values); }
-INLINE Floats floats_from_integers(Words words) { return (float)(int32_t)words; }
+// For whole numbers.
+INLINE Words integers_from_floats(Floats values) { return (uint32_t)(int32_t)values; }
 INLINE float max_of_lanes(Floats values) { return values; }
 // In pairs, so that a value is rounded at most log2(LANES) times.
 INLINE float float_sum_of_lanes(Floats values) { return values; }
