@@ -211,6 +211,7 @@ class Backend:
     log_softmax = partialmethod(call, "log_softmax")
     logprobs = partialmethod(call, "logprobs")
     verify_draft = partialmethod(call, "verify_draft")
+    verify_tree = partialmethod(call, "verify_tree")
 
 
 class WithIsa:

@@ -18,6 +18,7 @@ import gpus  # noqa: E402
 
 
 def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="run the tests marked slow too")
     parser.addoption(
         "--backends",
         type=lambda names: names.split(","),
@@ -40,6 +41,12 @@ def pytest_generate_tests(metafunc):
         seeds = range(start, start + count)
         shares = [seeds[first : first + 1000] for first in range(0, count, 1000)]
         metafunc.parametrize("campaign_seeds", shares, ids=lambda share: share.start)
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("slow") and not config.getoption("slow"):
+            item.add_marker(pytest.mark.skip(reason="the slow tier needs --slow"))
 
 
 @pytest.fixture

@@ -15,7 +15,11 @@ from emulator.runtime import REMOVED_BARRIER
 TESTS = Path(__file__).resolve().parent
 BARRIER = re.compile(r"\b(block_sync|warp_sync|CLUSTER_SYNC|CLUSTER_PUBLISH)\(\);")
 # The test of the documented counts would miss any barrier, needed or not.
-DEFAULT_TESTS = [str(TESTS / "test_launch_shapes.py"), "-k", "not (real_vocabulary or documented)"]
+DEFAULT_TESTS = [
+    str(TESTS / "gpu/test_launch_shapes.py"),
+    "-k",
+    "not (real_vocabulary or documented)",
+]
 
 
 def barriers():
@@ -26,7 +30,16 @@ def barriers():
 
 
 def suite_passes(tests, removed=""):
-    command = [sys.executable, "-m", "pytest", "--backends=emulated", "-xq", "--tb=no", *tests]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "--backends=emulated",
+        "-xq",
+        "--tb=no",
+        "--slow",
+        *tests,
+    ]
     try:
         environment = os.environ | {REMOVED_BARRIER: removed}
         run = subprocess.run(command, env=environment, capture_output=True, timeout=1800)

@@ -7,12 +7,14 @@ from backends import assert_same_bits
 
 import sampler
 from sampler import reference
-from sampler.reference import _at_position
+from sampler.reference import _at_node
 from sampler.reference._batch import Batch
-from sampler.reference._row import NOTHING_TO_KEEP, Row, random_numbers
+from sampler.reference._draw import DRAW_ACCEPT, DRAW_AGAIN, random_numbers, times
+from sampler.reference._row import NOTHING_TO_KEEP, Row
 
 FILTER_ERROR = 4e-6  # relative, in top_p and min_p
 U_ERROR = 1e-6
+SCORE_ERROR = 1e-5  # relative, in a race
 PROBABILITY_ERROR = 2e-5  # relative, above PROBABILITY_FLOOR
 PROBABILITY_FLOOR = 1e-30
 LOG_ERROR, RELATIVE_LOG_ERROR = 2e-5, 1e-6
@@ -62,6 +64,16 @@ def assert_drawn(tokens, weights, u):
     running = np.append(0, np.cumsum(weights)) / weights.sum()
     assert np.all(running[tokens] <= u + U_ERROR)
     assert np.all(running[tokens + 1] > u - U_ERROR)
+
+
+@np.errstate(divide="ignore", over="ignore")
+def assert_won(token, weights, row):
+    """The token's score is within SCORE_ERROR of the lowest."""
+    assert 0 <= token < weights.size
+    assert weights[token] > 0, "drew a token of probability 0"
+    ids = np.flatnonzero(weights)
+    scores = times(row, ids) / weights[ids]
+    assert scores[ids == token] <= scores.min() * (1 + SCORE_ERROR)
 
 
 def assert_fits(tokens, probabilities, significance=1e-5):
@@ -169,7 +181,10 @@ def check_filtering(backend, logits, *, top_n=3, scored=None, **arguments):
             continue
         kept = checked_kept(row, scores.kept[at] if scores else count_from_dist(row, dist[at]))
         exact = assert_dist(row, kept, dist[at])
-        assert_drawn(tokens[at], np.exp(exact), random_numbers(row.settings, draws))
+        if draws.ndim or "uniform" in arguments:
+            assert_drawn(tokens[at], np.exp(exact), random_numbers(row, draws))
+        else:
+            assert_won(tokens[at], np.exp(exact), row)
         assert np.all(dist[at][tokens[at]] > 0)
         if scores:
             assert_scores(row, kept, exact, scored[at], row_scores)
@@ -194,9 +209,9 @@ def check_softmax(backend, x, **arguments):
     assert_log_probabilities(logs, exact)
 
 
-def position_dist(logits, settings):
-    """The float32 `dist` for one position of a draft, held to the reference."""
-    row = Row(logits, settings)
+def node_dist(row):
+    """The float32 `dist` for one node of a draft, held to the reference."""
+    settings = row.settings
     if row.fault:
         return None
     names = FILTERS_AND_ROWS - {"indices", "slots"}
@@ -217,23 +232,24 @@ def check_draft(backend, target, draft, q=None, **arguments):
     for request in range(len(target)):
         drafted = np.append(draft[request].astype(np.int64), -1)
         for position, token in enumerate(drafted):
-            settings = _at_position(batch.settings((request,)), drafted, position)
-            p = position_dist(batch.logits[request, position], settings)
+            settings = _at_node(batch.settings((request,)), position, drafted[:position])
+            row = Row(batch.logits[request, position], settings)
+            p = node_dist(row)
             proposal = None if q is None or token == -1 else q[request, position].astype(np.float64)
             result = tokens[request, position]
             if p is None or not (proposal is None or np.all((proposal >= 0) & (proposal < np.inf))):
                 assert result == NO_TOKEN
                 break
             if q is None:
-                assert_drawn(result, p, random_numbers(settings, 0))
+                assert_won(result, p, row)
                 if result != token:
                     break
-            elif token != -1 and random_numbers(settings, 2**31) * proposal[token] < p[token]:
+            elif token != -1 and random_numbers(row, DRAW_ACCEPT) * proposal[token] < p[token]:
                 assert result == token
             else:
                 residual = p if token == -1 else np.maximum(p - proposal, 0)
                 weights = residual if residual.any() else p
-                assert_drawn(result, weights, random_numbers(settings, 2**31 + 1))
+                assert_drawn(result, weights, random_numbers(row, DRAW_AGAIN))
                 break
         assert count[request] == position + 1
         assert np.all(tokens[request, position + 1 :] == -1)

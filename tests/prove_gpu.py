@@ -19,8 +19,8 @@ from typing import NamedTuple
 TESTS = Path(__file__).resolve().parent
 ROOT = TESTS.parent
 OWN_PROCESS = {
-    "launch shapes": "test_launch_shapes.py",
-    "streams and graphs": "test_gpu_binding.py",
+    "launch shapes": "gpu/test_launch_shapes.py",
+    "streams and graphs": "gpu/test_gpu_binding.py",
 }
 ENVIRONMENT = {
     "PYTHONUNBUFFERED": "1",  # a step that is stopped has still said how far it got
@@ -55,9 +55,12 @@ def plan(rehearse, folder):
     there anyway."""
     python = [sys.executable, *(["-m", "emulator"] if rehearse else [])]
     backend = "emulated" if rehearse else "cuda"
-    pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--maxfail=20"]
+    pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--maxfail=20", "--slow"]
     pytest += [f"--backends={backend}", "-k", backend, *(["--collect-only", "-q"] * rehearse)]
-    left_out = [*OWN_PROCESS.values(), "test_peers.py"]  # that one downloads a tokenizer
+    left_out = [
+        *OWN_PROCESS.values(),
+        "integrations/test_peers.py",
+    ]  # that one downloads a tokenizer
     others = [TESTS, *(f"--ignore={TESTS / file}" for file in left_out)]
 
     def sanitized(tool):

@@ -3,6 +3,10 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 WORKER = """
 import json, os, sys
 import torch, torch.distributed as distributed

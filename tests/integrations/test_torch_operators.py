@@ -6,6 +6,8 @@ import torch
 import sampler
 from sampler.integrations import torch as operators
 
+pytestmark = pytest.mark.slow
+
 LOGITS = 3 * torch.randn(4, 3, 70, generator=torch.Generator().manual_seed(0))
 ROWS = LOGITS[:, -1]
 IDS = torch.tensor([[1, 2], [3, 3], [69, 0], [7, 5]])
@@ -32,6 +34,15 @@ CALLS = [
         "verify_draft",
         LOGITS,
         {"draft_tokens": IDS, "draft_probs": LOGITS[:, 1:].softmax(-1), "seed": 4},
+    ),
+    (
+        "verify_tree",
+        LOGITS,
+        {
+            "draft_tokens": LOGITS.argmax(-1).roll(1, 1),
+            "parents": torch.tensor([-1, 0, 1]),
+            "seed": 4,
+        },
     ),
 ]
 each_call = pytest.mark.parametrize(("name", "logits", "options"), CALLS, ids=[c[0] for c in CALLS])

@@ -9,6 +9,8 @@ import transformers
 from sampler import reference
 from sampler.integrations.transformers import FilterProcessor, generate
 
+pytestmark = pytest.mark.slow
+
 PROMPTS = ["The harbour was quiet when", "Dogs"]
 SCORED = {"return_dict_in_generate": True, "output_scores": True, "output_logits": True}
 

@@ -66,10 +66,10 @@ static Elements add_array(Case *test, const char *name, sampler_array array) {
     return (Elements){array.data, count};
 }
 
-// A vector for each request, or in verify_draft for each of its `positions`, if there are any.
+// A vector for each request, or in a verifier for each of its `positions`, if there are any.
 static Elements add_vectors(Case *test, const char *name, sampler_dtype dtype, int positions,
                             int length) {
-    const bool by_position = positions && is(test, "verify_draft");
+    const bool by_position = positions && (is(test, "verify_draft") || is(test, "verify_tree"));
     const int64_t shape[] = {test->requests, by_position ? positions : length, length};
     return add_array(test, name,
                      (sampler_array){.dtype = dtype, .ndim = by_position ? 3 : 2, .shape = shape});
@@ -163,7 +163,7 @@ static void add_arguments(Case *test, int number) {
     if (is(test, "sample")) {
         sampler_set_integer(call, "seed", number);
         sampler_set_integer(call, "from_logits", test->from_logits);
-        sampler_set_integer(call, "num_samples", DRAWS);
+        if (random_below(test, 2)) sampler_set_integer(call, "num_samples", DRAWS);
         sampler_set_integer(call, "emit_dist", random_below(test, 2));
     } else if (is(test, "logprobs")) {
         add_ids(test, "tokens", 0, 1);
@@ -172,6 +172,10 @@ static void add_arguments(Case *test, int number) {
         sampler_set_integer(call, "seed", number);
         add_ids(test, "draft_tokens", 0, DRAFT);
         if (random_below(test, 2)) add_floats(test, "draft_probs", DRAFT, test->length, 0x1p-24F);
+    } else if (is(test, "verify_tree")) {
+        sampler_set_integer(call, "seed", number);
+        add_ids(test, "draft_tokens", 0, DRAFT + 1);
+        add_vectors(test, "parents", SAMPLER_INT32, 0, DRAFT + 1); // all children of the root
     }
 }
 

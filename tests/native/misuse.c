@@ -2,7 +2,10 @@
 #pragma GCC diagnostic ignored "-Wunused-function" // this uses only a part of the back end
 
 #include "../../kernels/cpu/draw.h"
+#include "../../kernels/cpu/fingerprint.h"
 #include "../../kernels/cpu/maximum.h"
+#include "../../kernels/cpu/race.h"
+#include "../../kernels/cpu/split.h"
 #include "../../kernels/cpu/write.h"
 
 #include <stdlib.h>

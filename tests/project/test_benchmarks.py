@@ -90,7 +90,7 @@ def test_the_report_fills_only_the_sections_that_were_run(tmp_path):
         Run({"CPU": "Z80"}, results, [Figure("a call", 1.25, "us", 2)]).save(
             tmp_path / f"{name}.json"
         )
-    original = (Path(__file__).parents[1] / "docs/benchmarks.md").read_text()
+    original = (Path(__file__).parents[2] / "docs/benchmarks.md").read_text()
     page = tmp_path / "page.md"
     page.write_text(original)
     report.write(tmp_path, page)

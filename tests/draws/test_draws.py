@@ -19,7 +19,9 @@ def equal_rows(*shape):
 
 
 def test_philox_s_first_published_vector(backend):
-    assert backend.sample(np.zeros(2**16, np.float32), seed=0) == 0xE169  # word 1 is e169c58d
+    assert (
+        backend.sample(np.zeros(2**16, np.float32), seed=0, offset=0, num_samples=1) == 0xE169
+    )  # word 1 is e169c58d
 
 
 @pytest.mark.parametrize(
@@ -38,7 +40,8 @@ def test_philox_s_first_published_vector(backend):
 def test_key_and_counter(backend, arguments):
     tokens = backend.sample(equal_rows(2, 2), num_samples=5, **arguments)
     assert_same_bits(tokens, reference.sample(equal_rows(2, 2), num_samples=5, **arguments))
-    assert_same_bits(backend.sample(equal_rows(2, 2), **arguments), tokens[..., 0])
+    raced = backend.sample(equal_rows(2, 2), **arguments)
+    assert_same_bits(raced, reference.sample(equal_rows(2, 2), **arguments))
 
 
 def test_subsequences_count_rows_over_any_number_of_axes(backend, rng):

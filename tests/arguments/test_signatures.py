@@ -16,7 +16,7 @@ from sampler.integrations import torch as operators
 from sampler.reference._row import Settings
 from tools import write_stubs
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PARAMETERS = _parameters.PARAMETERS
 LOGITS = np.linspace(-3, 3, 24, dtype=np.float32).reshape(2, 2, 6)
 LEADING = {
@@ -27,6 +27,7 @@ LEADING = {
     sampler.log_softmax: (LOGITS,),
     sampler.logprobs: (LOGITS, 1),
     sampler.verify_draft: (LOGITS, [[5], [4]]),
+    sampler.verify_tree: (LOGITS, [[0, 5], [0, 4]], [-1, 0]),
 }
 KEYWORDS = {name for function in LEADING for name in inspect.signature(function).parameters}
 
@@ -52,7 +53,7 @@ def test_no_keyword_is_accepted_that_is_not_shown(function):
 def test_the_stubs_summaries_open_the_docstrings():
     stubs = ast.parse(Path(sampler.__file__).with_name("_core.pyi").read_text())
     public = [node for node in stubs.body if getattr(node, "name", None) in sampler.__all__]
-    assert len(public) == 11
+    assert len(public) == 12
     for node in public:
         assert getattr(sampler, node.name).__doc__.startswith(ast.get_docstring(node))
 

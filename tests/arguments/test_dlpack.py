@@ -17,7 +17,7 @@ from producers import OldProducer, Producer, Raising, int64s, versioned_capsule,
 
 import sampler
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import sys
 import numpy as np
 import pytest
 import torch
+from arguments.test_errors import OTHER_REFUSALS, REFUSALS, X
 from producers import OldProducer, Producer, Raising
-from test_errors import OTHER_REFUSALS, REFUSALS, X
 
 import sampler
 
@@ -90,6 +90,7 @@ def repeat(calls, times):
 @pytest.mark.parametrize(
     ("calls", "times"), [(QUICK_CALLS, 80_000), (SLOW_CALLS, 2_000)], ids=["quick", "slow"]
 )
+@pytest.mark.slow
 def test_nothing_grows(calls, times):
     if os.environ.get("SAMPLER_SANITIZE"):
         times = 2_000

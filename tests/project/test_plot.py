@@ -82,9 +82,10 @@ def test_bad_input_is_named_and_leaves_no_figure(row, options, message):
     assert not plt.get_fignums()
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs_and_draws_its_pictures(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(sampler.__file__).parents[1]))
-    notebook = nbformat.read(Path(__file__).parents[1] / "docs/tutorial.ipynb", as_version=4)
+    notebook = nbformat.read(Path(__file__).parents[2] / "docs/tutorial.ipynb", as_version=4)
     nbclient.execute(notebook, cwd=str(tmp_path))
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert sum("image/png" in output.get("data", {}) for output in outputs) == 3

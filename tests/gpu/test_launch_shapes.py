@@ -11,7 +11,7 @@ import emulator
 import ml_dtypes
 import numpy as np
 import pytest
-from test_random_calls import CHECKS, RandomCall
+from safety.test_random_calls import CHECKS, RandomCall
 
 import sampler
 from benchmarks import inputs
@@ -201,7 +201,7 @@ def test_common_calls_take_one_launch_one_read_and_two_cluster_barriers(
 
 @pytest.mark.skipif(emulator.SANITIZED, reason="a sanitizer replaces the count of plain reads")
 def test_the_documented_reads_and_barriers_are_the_counted_ones():
-    page = (Path(__file__).parents[1] / "docs/architecture.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/architecture.md").read_text()
     table = re.findall(r"^\| `(.*)` \| (\d.*) \|$", page, re.MULTILINE)
     assert len(table) == 7
     logits = inputs.logits("stand-in", 128_256, 4, "bfloat16")

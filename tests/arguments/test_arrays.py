@@ -189,11 +189,11 @@ def test_a_batch_long_enough_to_run_in_pieces(rng):
     logits = np.stack([row, row * np.nan])
     indices = np.zeros(rows, np.int8)
     indices[[2400, 2450]] = 1
-    out = np.empty(rows, np.int64)
+    out, key = np.empty(rows, np.int64), {"seed": 1, "offset": 0, "num_samples": 1}
     with pytest.raises(ValueError, match="row 2400 "):
-        sampler.sample(logits, indices=indices, top_k=2, seed=1, out=out)
+        sampler.sample(logits, indices=indices, top_k=2, out=out[:, None], **key)
     best = np.sort(np.argsort(row)[-2:])
-    expected = best[reference.sample(np.broadcast_to(row[best], (rows, 2)), seed=1)]
+    expected = best[reference.sample(np.broadcast_to(row[best], (rows, 2)), **key)[:, 0]]
     assert out.tolist() == np.where(indices, -1, expected).tolist()
 
 

@@ -35,7 +35,7 @@ def test_weights_need_not_sum_to_one(backend, rng, scale):
 
 def test_a_power_of_two_changes_nothing(backend, rng):
     weights, filters = weight_rows(backend, rng, "flat", 3000)
-    filters |= {"from_logits": False, "seed": 1, "emit_dist": True}
+    filters |= {"from_logits": False, "seed": 1, "offset": 0, "emit_dist": True}
     assert_same_bits(
         backend.sample(np.float32(weights) * np.float32(2**70), **filters),
         sampler.sample(np.float32(weights), **filters),

@@ -23,7 +23,7 @@ UNWRITTEN = -(2**30)
 @pytest.fixture(scope="module")
 def racing(tmp_path_factory):
     library = tmp_path_factory.mktemp("writer") / "writer.so"
-    source = Path(__file__).parent / "native/writer.c"
+    source = Path(__file__).parents[1] / "native/writer.c"
     subprocess.run(["cc", "-O1", "-shared", "-fPIC", source, "-o", library], check=True)
     keep_writing = ctypes.CDLL(library).keep_writing
     keep_writing.argtypes = [*[ctypes.c_void_p] * 2, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p]
@@ -82,7 +82,7 @@ class OnEmulator:
                 yield call
 
 
-@pytest.fixture(params=[OnHost, OnEmulator])
+@pytest.fixture(params=[OnHost, pytest.param(OnEmulator, marks=pytest.mark.slow)])
 def where(request):
     return request.param()
 
@@ -96,6 +96,7 @@ def call_in_range(where, function, arguments):
     arguments = dict(arguments)
     logits = arguments.pop("logits")
     tokens, draft, q = (arguments.pop(name) for name in ("tokens", "draft_tokens", "draft_probs"))
+    tree = [arguments.pop(name) for name in ("tree_tokens", "parents")]
     if isinstance(function, int):
         out, _ = where.place(np.full((ROWS, function), UNWRITTEN))
         where.module.sample(
@@ -107,6 +108,14 @@ def call_in_range(where, function, arguments):
         assert_between(where.fetch(scores.top_ids), -1, LENGTH - 1)
         for count in (scores.rank, scores.kept):
             assert_between(where.fetch(count), 0, LENGTH)
+    elif function == "race":
+        tokens = where.module.sample(logits[:, 0], seed=1, invalid_token=-1, **arguments)
+        assert_between(where.fetch(tokens), -1, LENGTH - 1)
+    elif function == "tree":
+        arguments.pop("indices", None)
+        verified = where.module.verify_tree(logits, *tree, invalid_token=-1, **arguments)
+        assert_between(where.fetch(verified.tokens), -1, LENGTH - 1)
+        assert_between(where.fetch(verified.nodes), -1, 1)
     elif function.startswith("verify"):
         arguments.pop("indices", None)
         q = q if function == "verify with probabilities" else None
@@ -127,6 +136,8 @@ FUNCTIONS = [
     "logprobs",
     "masked_probs",
     "mask_logits",
+    "race",
+    "tree",
     "verify",
     "verify with probabilities",
 ]
@@ -147,6 +158,8 @@ def race_calls(where, racing, rng, name, versions, others, settings):
         "logits": logits,
         "tokens": np.array([3, 4]),
         "draft_tokens": logits[:, :1].argmax(-1),
+        "tree_tokens": logits[:, [0, 0]].argmax(-1),
+        "parents": np.array([-1, 0]),
         "draft_probs": sampler.softmax(logits[:, :1]),
     }
     versions = [np.asarray(version) for version in versions]
@@ -212,6 +225,8 @@ CHANGES = {
     "top_p": ([[0.1, 1.0], [1.0, 0.99], [2.0, 0.0]], {}),
     "tokens": ([[1, 2], [HUGE, -HUGE], [-1, -100]], {}),
     "draft_tokens": ([[[1], [2]], [[HUGE], [-HUGE]], [[-1], [-1]]], PENALISED),
+    "tree_tokens": ([[[0, 1], [0, 2]], [[0, HUGE], [0, -HUGE]]], PENALISED),
+    "parents": ([[-1, 0], [1, 1], [0, HUGE], [-1, -1]], PENALISED),
     "draft_probs": (
         [np.full((ROWS, 1, LENGTH), q, np.float32) for q in (0, 1, 1e-4, np.nan, -1e30)],
         {},

@@ -14,13 +14,14 @@ from sampler import __main__, _check
 
 
 @pytest.mark.skipif(emulator.SANITIZED, reason="slow, and other tests run the same kernels")
+@pytest.mark.slow
 def test_the_rehearsal_passes_every_step(tmp_path):
     command = [sys.executable, prove_gpu.__file__, "--rehearse", "--output", tmp_path]
     status = subprocess.run(command, check=False).returncode
     report = (tmp_path / "report.md").read_text()
     assert status == 0, report
     assert report.count("| passed |") == len(prove_gpu.plan(False, tmp_path))
-    assert "171 of 171 calls gave the CPU's bits" in report
+    assert "189 of 189 calls gave the CPU's bits" in report
 
 
 def test_the_real_proof_starts_with_a_smoke_test_and_fits_in_eight_minutes(tmp_path):
@@ -62,7 +63,7 @@ def test_check_reports_a_gpu_that_gives_other_bits(capsys):
         __main__.main()
     output = capsys.readouterr().out
     assert "softmax with a sink differs on float32[1, 20]" in output
-    assert "54 of 57 calls" in output
+    assert "60 of 63 calls" in output
 
 
 @pytest.mark.skipif(bool(sampler.info()["gpus"]), reason="there is a GPU")

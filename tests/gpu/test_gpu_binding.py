@@ -188,7 +188,9 @@ def test_logprobs_and_verification_can_be_captured(gpu):
     [
         ({"temperature": 0, "top_k": np.array([1, 2, 3])}, "top_k .*pageable"),
         ({"temperature": 0, "bias": {1: 2.0}}, "bias.* pageable"),
-        ({"seed": 1}, "offset .*same random number"),
+        ({"seed": 1, "offset": 0}, "offset .*same random number"),
+        ({"seed": np.random.default_rng(1)}, "offset .*same random number"),
+        ({}, "offset .*same random number"),
         ({"offset": 3}, "offset .*same random number"),
         ({"uniform": 0.5}, "uniform .*same random number"),
     ],
@@ -201,6 +203,14 @@ def test_a_call_that_could_not_replay_is_refused_and_the_capture_survives(gpu, s
         tokens = gpu.sampler.sample(logits, temperature=0)
     graph.replay()
     assert np.array_equal(gpu.download(tokens), LOGITS.argmax(1))
+
+
+def test_a_seed_alone_may_be_captured_as_its_numbers_follow_the_row(gpu):
+    logits = gpu.upload(LOGITS)
+    with gpu.Graph() as graph:
+        tokens = gpu.sampler.sample(logits, seed=1)
+    graph.replay()
+    assert np.array_equal(gpu.download(tokens), sampler.sample(LOGITS, seed=1))
 
 
 def test_another_thread_works_on_during_a_capture(gpu):

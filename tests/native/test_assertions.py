@@ -10,7 +10,7 @@ import pytest
 @pytest.fixture(scope="module")
 def run_steps(tmp_path_factory):
     program = tmp_path_factory.mktemp("misuse") / "misuse"
-    source = Path(__file__).parent / "native/misuse.c"
+    source = Path(__file__).parent / "misuse.c"
     subprocess.run(["cc", "-DSAMPLER_ASSERTS", source, "-lm", "-o", program], check=True)
     return lambda steps: subprocess.run(
         [program, *steps.split()], capture_output=True, text=True, cwd=program.parent

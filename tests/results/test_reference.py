@@ -8,7 +8,7 @@ from inputs import by_row, rows
 
 import sampler
 from sampler import reference
-from sampler.reference._row import philox
+from sampler.reference._draw import philox
 
 # From Random123's kat_vectors: the counter, the key and the result.
 PHILOX_VECTORS = [

@@ -1,6 +1,6 @@
 """Random shapes, layouts, types, settings and special values, with every function.
 
-`pytest tests/test_random_calls.py -k campaign --backends cpu --campaign 1000000` runs a long
+`pytest tests/safety/test_random_calls.py -k campaign --backends cpu --campaign 1000000` runs a long
 campaign; `-n` spreads it over cores. A failure names the seed that repeats it.
 """
 

@@ -12,7 +12,9 @@ from test_native import ARM_COMPILER, ARM_EMULATOR, ROOT
 import sampler
 from tools import polynomials
 
-SOURCE = Path(__file__).parent / "native/weights.c"
+pytestmark = pytest.mark.slow
+
+SOURCE = Path(__file__).parent / "weights.c"
 
 
 def test_the_weight_polynomial_is_as_good_as_the_generated_one():

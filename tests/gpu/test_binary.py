@@ -14,7 +14,7 @@ import sampler
 ARCHITECTURES = [name for name in sampler.info()["gpu_architectures"] if name.startswith("sm_")]
 pytestmark = pytest.mark.parametrize("architecture", ARCHITECTURES)
 
-LAUNCH_SHAPE = (Path(__file__).parents[1] / "kernels/cuda/launch_shape.h").read_text()
+LAUNCH_SHAPE = (Path(__file__).parents[2] / "kernels/cuda/launch_shape.h").read_text()
 SHAPE = {name: int(value) for name, value in re.findall(r"(\w+) = (\d+),", LAUNCH_SHAPE)}
 REGISTERS_PER_MULTIPROCESSOR = 65536
 KERNELS = 7  # two for each dtype, and verify_draft's second

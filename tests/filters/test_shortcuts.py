@@ -21,6 +21,7 @@ def tied_rows(rng, length):
 
 
 @pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.slow
 def test_rows_of_ties(backend, rng, order):
     cases = product([0, 5, 50, 1000, 9000], [1, 0.9], [False, True], [0.5, 1e8])
     for top_k, top_p, keep_ties, temperature in backend.thin(cases, rng, emulated=2):

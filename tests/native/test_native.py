@@ -9,6 +9,8 @@ from builds import ROOT, build_project, compile_against
 
 import sampler
 
+pytestmark = pytest.mark.slow
+
 ARM_COMPILER, ARM_EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 ON_ARM = [ARM_EMULATOR, "-L", "/usr/aarch64-linux-gnu"]
 

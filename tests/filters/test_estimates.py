@@ -117,7 +117,7 @@ def test_a_nucleus_takes_no_exact_total_and_its_bounds_hold_that(watched, rng, d
         top_p = reference.masked_probs(logits, temperature=temperature).max() / 2
         # The emulated 2^x errs downwards in even rows and upwards in odd ones.
         batch, settings = copies(logits, 1 + case % 2), {"temperature": temperature, "seed": 1}
-        rough = watched.sample(batch, top_p=top_p, top_k=50, **settings)
+        rough = watched.sample(batch, top_p=top_p, top_k=50, num_samples=1, **settings)
         exact = watched.sample(batch, emit_dist=True, **settings)
         assert (rough.whole_totals, exact.whole_totals) == (0, len(batch))
         assert rough.low_bound <= exact.whole_total <= rough.high_bound
@@ -128,8 +128,16 @@ def test_a_nucleus_takes_no_exact_total_and_its_bounds_hold_that(watched, rng, d
     assert max(errors) > 0.02
 
 
-def test_most_plain_draws_on_the_cpu_take_no_exact_total(watched, rng):
+def test_most_plain_walks_on_the_cpu_take_no_exact_total(watched, rng):
     rows = 2 if watched.on_gpu else 100
-    counted = watched.sample(copies(plateau(rng, np.float32), rows), seed=1)
+    counted = watched.sample(copies(plateau(rng, np.float32), rows), seed=1, num_samples=1)
     assert counted.early_draws + counted.whole_totals == rows
     assert counted.early_draws in ([0] if watched.on_gpu else range(90, 101))
+
+
+@pytest.mark.parametrize("top_p", [1, 0.95, 0.5])
+def test_a_race_seldom_takes_an_exact_total(watched, rng, top_p):
+    logits = rng.normal(0, 1 if not watched.on_gpu else 4, LENGTH).astype(np.float32)
+    rows = 2 if watched.on_gpu else 200
+    counted = watched.sample(copies(logits, rows), seed=1, top_p=top_p)
+    assert counted.whole_totals <= (0 if top_p == 1 else 2)
