@@ -11,9 +11,10 @@ _Static_assert((int)CHUNK == (int)BUCKET, "a chunk's tile maxima bound its bucke
 
 // All tuned, and only for speed.
 enum {
-    // A race by buckets costs about as much as timing this many tokens, and a few for each chunk.
+    // A race by buckets costs about as much as timing this many tokens, and one for each chunk.
     TIMED_PER_BUCKET_RACE = 128,
-    TIMED_PER_CHUNK = 3,
+    // Where every kept token weighs over 2^this, it opens more buckets, and costs three a chunk.
+    EVEN_MERIT = -6,
     // Timing is slow to give a result, so tokens wait until there are this many.
     TIMED_AT_ONCE = 32,
     // About so many of the row's earliest tokens are among the favourites.
@@ -105,8 +106,17 @@ static void open_bucket(const Race *race, int bucket, Floats handicap, Floats le
     const Chunk chunk = walk_chunk(&race->walk, bucket, buffer);
     const Sieve sieve = sieve_of(&race->walk, &chunk);
     ptrdiff_t count = rivals->count;
+    // Most vectors hold no rival, and a branch on each would mispredict.
+    uint8_t vectors[CHUNK / LANES + 1];
+    int hot = 0;
 #pragma GCC unroll 4
     for (int i = 0; i < chunk.count; i += LANES) {
+        vectors[hot] = (uint8_t)i;
+        hot +=
+            bits_of_flags(may_win(&measure, span_load(chunk.values, i), handicap, lenience)) != 0;
+    }
+    for (int v = 0; v < hot; v++) {
+        const int i = vectors[v];
         const Floats logits = span_load(chunk.values, i);
         const Flags chosen =
             both(kept_lanes(&sieve, i), may_win(&measure, logits, handicap, lenience));
@@ -143,9 +153,10 @@ static void race_by_buckets(Row *row, Race *race) {
 
 static int find_winner(Row *row, Measure measure, Priority cut, const Randomness *random) {
     _Alignas(64) float buffer[CHUNK];
-    const int most_timed = TIMED_PER_BUCKET_RACE + TIMED_PER_CHUNK * row->chunks;
+    const bool is_even = first_lane(merit_of(&measure, splat(priority_value(cut)))) > EVEN_MERIT;
+    const int most_timed = TIMED_PER_BUCKET_RACE + (is_even ? 3 : 1) * row->chunks;
     if (!is_listed(row, cut) && cut > KEEP_ALL && row->length > most_timed)
-        gather_within(row, cut, most_timed / TIMED_PER_CHUNK);
+        gather_within(row, cut, most_timed / 2);
     const bool listed =
         row->is_all_listed || (is_listed(row, cut) && row->list.length <= most_timed);
     Race race = {measure, *random, walk_of(row, cut, listed), NO_LEAD};
