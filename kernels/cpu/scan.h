@@ -28,10 +28,9 @@ INLINE Findings no_findings(void) {
 // vectors are merged with each other first, as each update of the result waits for the one before.
 INLINE Floats lane_maxima(Source source, int count, Floats maxima, Findings *findings) {
     Words signs = as_words(maxima);
-    // AVX-512 makes flags slowly, and hiding tokens already needs some. There NaN is found by
-    // a sum of squares instead, which is NaN only if a term is. Starting from 1 keeps it from being
-    // subnormal, which is slow.
-    const bool by_squares = LANES == 16 && source.hides_tokens;
+    // AVX-512 makes flags slowly, so there NaN is found by a sum of squares, which is NaN only if a
+    // term is. Starting from 1 keeps it from being subnormal, which is slow.
+    const bool by_squares = LANES == 16;
     Floats squares[4] = {fused(maxima, maxima, splat(1.0F)), splat(1.0F), splat(1.0F), splat(1.0F)};
     Flags ordered = neither_nan(maxima, maxima);
 #pragma GCC unroll 8
