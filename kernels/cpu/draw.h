@@ -25,14 +25,15 @@ INLINE int first_reaching(const uint64_t *running, int count, uint64_t target) {
 }
 
 // Returns -1 if the token could be another for running totals that are off by `doubt`.
-static int draw_one(const Walk *walk, const Measure *measure, uint64_t target, uint64_t doubt) {
+static int draw_one(const Traversal *traversal, const Measure *measure, uint64_t target,
+                    uint64_t doubt) {
     _Alignas(64) float buffer[CHUNK];
     _Alignas(64) float weights[CHUNK];
-    const uint64_t *running = walk->row->running_totals;
-    const int index = first_reaching(running, walk->chunks, target);
+    const uint64_t *running = traversal->row->running_totals;
+    const int index = first_reaching(running, traversal->chunks, target);
     if (index > 0) target -= running[index - 1];
-    const Chunk chunk = walk_chunk(walk, index, buffer);
-    weigh_chunk(walk, measure, &chunk, weights);
+    const Chunk chunk = traversal_chunk(traversal, index, buffer);
+    weigh_chunk(traversal, measure, &chunk, weights);
 
     int position = 0;
     for (; position + LANES < chunk.count; position += LANES) {
@@ -50,13 +51,14 @@ static int draw_one(const Walk *walk, const Measure *measure, uint64_t target, u
     return chunk_id(&chunk, position);
 }
 
-static void tabulate_running_totals(const Walk *walk, const Measure *measure, Loose64 *running) {
+static void tabulate_running_totals(const Traversal *traversal, const Measure *measure,
+                                    Loose64 *running) {
     _Alignas(64) float buffer[CHUNK];
     _Alignas(64) float weights[CHUNK];
     uint64_t total = 0;
-    for (int index = 0; index < walk->chunks; index++) {
-        const Chunk chunk = walk_chunk(walk, index, buffer);
-        weigh_chunk(walk, measure, &chunk, weights);
+    for (int index = 0; index < traversal->chunks; index++) {
+        const Chunk chunk = traversal_chunk(traversal, index, buffer);
+        weigh_chunk(traversal, measure, &chunk, weights);
         for (int i = 0; i < chunk.count; i++) *running++ = total += fixed_point(weights[i]);
     }
 }
@@ -78,12 +80,12 @@ INLINE void fill_guide(uint32_t *guide, const Loose64 *running, int last, int sh
 
 // A guide table (Chen and Asau, 1974) says where each range of targets starts, which leaves each
 // draw about one step to search.
-static void draw_many(Row *row, const Walk *walk, const Measure *measure, uint64_t total,
+static void draw_many(Row *row, const Traversal *traversal, const Measure *measure, uint64_t total,
                       Randomness random, Strip tokens) {
     Loose64 *running = take_scratch(row, TOKEN_TOTALS);
-    tabulate_running_totals(walk, measure, running);
+    tabulate_running_totals(traversal, measure, running);
     ASSERT(owns_scratch(row, TOKEN_TOTALS));
-    const int last = walk->length - 1;
+    const int last = traversal->length - 1;
     const int shift =
         larger(0, highest_bit(total) + 1 - highest_bit((uint64_t)larger(last, CHUNK)));
     fill_guide(row->draw_guide, running, last, shift, (total >> shift) + 1);
@@ -102,7 +104,7 @@ static void draw_many(Row *row, const Walk *walk, const Measure *measure, uint64
             int position = (int)row->draw_guide[target >> shift];
             while (position < last && running[position] < target) position++;
             strip_set_integer(&tokens, (int)first + i,
-                              walk->listed ? (int)row->list.ids[position] : position);
+                              traversal->listed ? (int)row->list.ids[position] : position);
         }
     }
 }
@@ -110,15 +112,15 @@ static void draw_many(Row *row, const Walk *walk, const Measure *measure, uint64
 INLINE void backend_draw(Row *row, Measure measure, Priority cut, uint64_t total,
                          const Randomness *random) {
     const Strip *tokens = task_strip(row->task, OUT_TOKENS);
-    const Walk walk = walk_to_weigh(row, cut);
+    const Traversal traversal = traversal_to_weigh(row, cut);
     // A total of 0 is only found where the row changed meanwhile.
-    if (tokens->length > MOST_LONE_DRAWS + walk.length / TOKENS_PER_LONE_DRAW && total > 0) {
-        draw_many(row, &walk, &measure, total, *random, *tokens);
+    if (tokens->length > MOST_LONE_DRAWS + traversal.length / TOKENS_PER_LONE_DRAW && total > 0) {
+        draw_many(row, &traversal, &measure, total, *random, *tokens);
         return;
     }
     for (int draw = 0; draw < tokens->length; draw++) {
         const uint64_t target = draw_target(random_fraction(random, (uint32_t)draw), total);
-        write_token(row->task, draw, draw_one(&walk, &measure, target, 0));
+        write_token(row->task, draw, draw_one(&traversal, &measure, target, 0));
     }
 }
 
@@ -136,8 +138,8 @@ INLINE bool backend_draw_early(Row *row, Measure measure, Priority cut, const Ra
     const uint64_t before = chunk > 0 ? row->running_totals[chunk - 1] : 0;
     const uint64_t doubt =
         rough_error(row, fraction_of(total - before, u) + fraction_of(before, ~u));
-    const Walk walk = walk_of(row, cut, false);
-    const int token = draw_one(&walk, &measure, target, doubt);
+    const Traversal traversal = traversal_of(row, cut, false);
+    const int token = draw_one(&traversal, &measure, target, doubt);
     if (token >= 0) strip_set_integer(tokens, 0, token);
     return token >= 0;
 }

@@ -24,13 +24,13 @@ enum {
 typedef struct {
     Measure measure;
     Randomness random;
-    Walk walk;
+    Traversal traversal;
     Lead lead;
 } Race;
 
 // Times each kept token. Values are padded with NaN or -inf to a whole vector.
 static void enter_tokens(Race *race, Chunk tokens) {
-    const Sieve sieve = sieve_of(&race->walk, &tokens);
+    const Sieve sieve = sieve_of(&race->traversal, &tokens);
     const Randomness random = race->random;
     const Measure measure = race->measure;
     Floats best = splat(INFINITY); // in each lane
@@ -103,8 +103,8 @@ static void open_bucket(const Race *race, int bucket, Floats handicap, Floats le
                         Rivals *rivals) {
     _Alignas(64) float buffer[CHUNK];
     const Measure measure = race->measure;
-    const Chunk chunk = walk_chunk(&race->walk, bucket, buffer);
-    const Sieve sieve = sieve_of(&race->walk, &chunk);
+    const Chunk chunk = traversal_chunk(&race->traversal, bucket, buffer);
+    const Sieve sieve = sieve_of(&race->traversal, &chunk);
     ptrdiff_t count = rivals->count;
     // Most vectors hold no rival, and a branch on each would mispredict.
     uint8_t vectors[CHUNK / LANES + 1];
@@ -139,7 +139,7 @@ static void race_by_buckets(Row *row, Race *race) {
     for (int bucket = 0; bucket < row->chunks; bucket++) {
         const Floats handicap = splat(handicaps[(bucket & 1) * half + (bucket >> 1)]);
         if (!bits_of_flags(may_win(&measure, chunk_maxima(row, bucket), handicap, lenience)) ||
-            is_cold(&race->walk, bucket))
+            is_cold(&race->traversal, bucket))
             continue;
         prefetch_upcoming(row, 512);
         open_bucket(race, bucket, handicap, lenience, &rivals);
@@ -159,10 +159,10 @@ static int find_winner(Row *row, Measure measure, Priority cut, const Randomness
         gather_within(row, cut, most_timed / 2);
     const bool listed =
         row->is_all_listed || (is_listed(row, cut) && row->list.length <= most_timed);
-    Race race = {measure, *random, walk_of(row, cut, listed), NO_LEAD};
+    Race race = {measure, *random, traversal_of(row, cut, listed), NO_LEAD};
     if (listed || row->length <= most_timed)
-        for (int index = 0; index < race.walk.chunks; index++)
-            enter_tokens(&race, walk_chunk(&race.walk, index, buffer));
+        for (int index = 0; index < race.traversal.chunks; index++)
+            enter_tokens(&race, traversal_chunk(&race.traversal, index, buffer));
     else
         race_by_buckets(row, &race);
     return priority_id(race.lead);

@@ -1,4 +1,4 @@
-// Gathers the tokens from some priority up, and walks over a cut's tokens, in the shortlist or in
+// Gathers the tokens from some priority up, and traverses a cut's tokens, in the shortlist or in
 // the row.
 #ifndef SAMPLER_CPU_SHORTLIST_H
 #define SAMPLER_CPU_SHORTLIST_H
@@ -171,7 +171,7 @@ INLINE void gather_if_sparse(Row *row, Priority cut) {
         gather_within(row, cut, tiles - tiles / 64);
 }
 
-// A walk over the tokens that a cut keeps, chunk by chunk.
+// A traversal of the tokens that a cut keeps, chunk by chunk.
 typedef struct {
     const Row *row;
     bool listed;
@@ -180,7 +180,7 @@ typedef struct {
     float lowest;       // kept logit, up to `last_id`
     float lowest_after; // that id
     int last_id;
-} Walk;
+} Traversal;
 
 typedef struct {
     Span values;
@@ -189,32 +189,38 @@ typedef struct {
     int count;
 } Chunk;
 
-INLINE Walk walk_of(const Row *row, Priority cut, bool listed) {
+INLINE Traversal traversal_of(const Row *row, Priority cut, bool listed) {
     ASSERT(!listed || owns_scratch(row, SHORTLIST));
     const int length = listed ? (int)row->list.length : row->length;
     const float lowest = priority_value(cut);
-    return (Walk){row,
-                  listed,
-                  length,
-                  divide_up(length, CHUNK),
-                  lowest,
-                  next_above(lowest),
-                  priority_id(cut)};
+    return (Traversal){row,
+                       listed,
+                       length,
+                       divide_up(length, CHUNK),
+                       lowest,
+                       next_above(lowest),
+                       priority_id(cut)};
+}
+
+// Exact for every chunk of the row but the one that holds `last_id`, where it is a lower bound.
+INLINE float lowest_kept_in(const Traversal *traversal, int chunk) {
+    return chunk * CHUNK > traversal->last_id ? traversal->lowest_after : traversal->lowest;
 }
 
 // Whether a chunk holds no kept token, as far as that shows without reading it.
-INLINE bool is_cold(const Walk *walk, int chunk) {
-    if (walk->listed) return false;
-    const float lowest = chunk * CHUNK > walk->last_id ? walk->lowest_after : walk->lowest;
-    return bits_of_flags(at_least(chunk_maxima(walk->row, chunk), splat(lowest))) == 0;
+INLINE bool is_cold(const Traversal *traversal, int chunk) {
+    if (traversal->listed) return false;
+    const float lowest = lowest_kept_in(traversal, chunk);
+    return bits_of_flags(at_least(chunk_maxima(traversal->row, chunk), splat(lowest))) == 0;
 }
 
-INLINE Chunk walk_chunk(const Walk *walk, int chunk, float *buffer) {
+INLINE Chunk traversal_chunk(const Traversal *traversal, int chunk, float *buffer) {
     const int first = chunk * CHUNK;
-    const int count = chunk_length(walk->length, chunk);
-    const Shortlist *list = &walk->row->list;
-    if (walk->listed) return (Chunk){(Span)(list->values + first), list->ids + first, 0, count};
-    return (Chunk){load_span(walk->row, first, count, buffer), chunk_positions, first, count};
+    const int count = chunk_length(traversal->length, chunk);
+    const Shortlist *list = &traversal->row->list;
+    if (traversal->listed)
+        return (Chunk){(Span)(list->values + first), list->ids + first, 0, count};
+    return (Chunk){load_span(traversal->row, first, count, buffer), chunk_positions, first, count};
 }
 
 INLINE int chunk_id(const Chunk *chunk, int position) {
@@ -232,10 +238,10 @@ typedef struct {
     int count;
 } Sieve;
 
-INLINE Sieve sieve_of(const Walk *walk, const Chunk *chunk) {
-    return (Sieve){splat((float)(walk->last_id - chunk->first_id)),
-                   splat(walk->lowest),
-                   splat(walk->lowest_after),
+INLINE Sieve sieve_of(const Traversal *traversal, const Chunk *chunk) {
+    return (Sieve){splat((float)(traversal->last_id - chunk->first_id)),
+                   splat(traversal->lowest),
+                   splat(traversal->lowest_after),
                    chunk->values,
                    chunk->ids,
                    chunk->count};

@@ -29,17 +29,17 @@ static uint64_t weigh_tiles_below(const Row *row, Measure measure, float value) 
 __attribute__((noinline)) static Split split_roughly(Row *row, Measure measure, Priority cut) {
     _Alignas(64) float buffer[CHUNK];
     const RoughMeasure rough = rough_measure(&measure);
-    const Walk walk = walk_of(row, cut, false);
+    const Traversal traversal = traversal_of(row, cut, false);
     RoughTotals sums = {0, 0};
-    for (int index = 0; index < walk.chunks; index++) {
-        const Chunk chunk = walk_chunk(&walk, index, buffer);
+    for (int index = 0; index < traversal.chunks; index++) {
+        const Chunk chunk = traversal_chunk(&traversal, index, buffer);
         prefetch_upcoming(row, CHUNK * element_bytes(row->logits.dtype));
         const RoughTotals own =
-            chunk.count < CHUNK || index == walk.last_id / CHUNK
-                ? (RoughTotals){chunk_total(&walk, &measure, KEEP_ALL, &chunk),
-                                chunk_total(&walk, &measure, cut, &chunk)}
+            chunk.count < CHUNK || index == traversal.last_id / CHUNK
+                ? (RoughTotals){chunk_total(&traversal, &measure, KEEP_ALL, &chunk),
+                                chunk_total(&traversal, &measure, cut, &chunk)}
                 : rough_totals(&rough, span_source(chunk.values), CHUNK, true,
-                               chunk.first_id > walk.last_id ? walk.lowest_after : walk.lowest);
+                               lowest_kept_in(&traversal, index));
         sums = (RoughTotals){sums.all + own.all, sums.part + own.part};
     }
     return (Split){rough_bounds(row, sums.part), rough_bounds(row, sums.all)};
@@ -53,9 +53,10 @@ static Split find_split(Row *row, Measure measure, Priority cut, Effort effort) 
         return effort == EFFORT_PASS ? split_roughly(row, measure, cut) : split;
     if (effort == EFFORT_PASS)
         return (Split){UNKNOWN_BOUNDS, rough_bounds(row, rough_unfiltered_total(row, &measure))};
-    split.part.low = split.part.high = find_total(row, measure, cut, false);
     split.whole.low = sum_weights(&measure, (Span)row->list.values, (int)row->list.length);
-    if (effort == EFFORT_TILES)
+    if (effort == EFFORT_LIST)
+        split.part.low = split.part.high = find_total(row, measure, cut, false);
+    else
         split.whole.low += weigh_tiles_below(row, measure, priority_value(row->list.floor));
     return split;
 }

@@ -12,30 +12,30 @@ enum {
     HEAVY_TAIL_EXPONENT = -14,
 };
 
-INLINE Walk walk_to_weigh(const Row *row, Priority cut) {
-    return walk_of(row, cut, is_listed(row, cut));
+INLINE Traversal traversal_to_weigh(const Row *row, Priority cut) {
+    return traversal_of(row, cut, is_listed(row, cut));
 }
 
 // The draft probabilities of a chunk's tokens, padded with 0.
-INLINE Span draft_beside(const Walk *walk, const Chunk *chunk, float *buffer) {
-    const Strip *draft = task_strip(walk->row->task, ARG_DRAFT_PROBS);
-    if (!walk->listed) return view_span(draft, chunk->first_id, chunk->count, 0.0F, buffer);
+INLINE Span draft_beside(const Traversal *traversal, const Chunk *chunk, float *buffer) {
+    const Strip *draft = task_strip(traversal->row->task, ARG_DRAFT_PROBS);
+    if (!traversal->listed) return view_span(draft, chunk->first_id, chunk->count, 0.0F, buffer);
     for (int i = 0; i < whole_vectors(chunk->count); i++)
         buffer[i] = i < chunk->count ? strip_float(draft, chunk_id(chunk, i)) : 0.0F;
     return (Span)buffer;
 }
 
 // Stores what each of a chunk's tokens adds to a total, and returns their sum.
-static uint64_t weigh_chunk(const Walk *walk, const Measure *measure, const Chunk *chunk,
+static uint64_t weigh_chunk(const Traversal *traversal, const Measure *measure, const Chunk *chunk,
                             float *weights) {
     store_weights(measure, chunk->values, chunk->count, 1.0F, weights);
     if (measure->kind == MEASURE_RESIDUAL) {
         _Alignas(64) float buffer[CHUNK];
-        const Span draft = draft_beside(walk, chunk, buffer);
+        const Span draft = draft_beside(traversal, chunk, buffer);
         for (int i = 0; i < chunk->count; i += LANES)
             store(weights + i, residual_weight(measure, load(weights + i), span_load(draft, i)));
     }
-    const Sieve sieve = sieve_of(walk, chunk);
+    const Sieve sieve = sieve_of(traversal, chunk);
     Tally tally = empty_tally();
     for (int i = 0; i < sieve.count; i += LANES) {
         const Floats kept = or_zero(kept_lanes(&sieve, i), load(weights + i));
@@ -45,10 +45,10 @@ static uint64_t weigh_chunk(const Walk *walk, const Measure *measure, const Chun
     return tally_total(tally, sieve.count);
 }
 
-INLINE uint64_t chunk_total(const Walk *walk, const Measure *measure, Priority cut,
+INLINE uint64_t chunk_total(const Traversal *traversal, const Measure *measure, Priority cut,
                             const Chunk *chunk) {
     if (measure->kind == MEASURE_COUNT) {
-        const Sieve sieve = sieve_of(walk, chunk);
+        const Sieve sieve = sieve_of(traversal, chunk);
         int count = 0;
         for (int i = 0; i < sieve.count; i += LANES) count += count_flags(kept_lanes(&sieve, i));
         return (uint64_t)count;
@@ -56,7 +56,7 @@ INLINE uint64_t chunk_total(const Walk *walk, const Measure *measure, Priority c
     if (cut == KEEP_ALL && measure->kind != MEASURE_RESIDUAL)
         return sum_weights(measure, chunk->values, chunk->count);
     _Alignas(64) float weights[CHUNK];
-    return weigh_chunk(walk, measure, chunk, weights);
+    return weigh_chunk(traversal, measure, chunk, weights);
 }
 
 static uint64_t find_total(Row *row, Measure measure, Priority cut, bool is_kept_set) {
@@ -66,12 +66,12 @@ static uint64_t find_total(Row *row, Measure measure, Priority cut, bool is_kept
     gather_if_sparse(row, cut);
     if (can_weigh_unfiltered(row, &measure, cut))
         return exact_unfiltered_total(row, &measure, is_kept_set && row->writes_probs);
-    const Walk walk = walk_to_weigh(row, cut);
+    const Traversal traversal = traversal_to_weigh(row, cut);
     uint64_t total = 0;
-    for (int index = 0; index < walk.chunks; index++) {
-        if (!is_cold(&walk, index)) {
-            const Chunk chunk = walk_chunk(&walk, index, buffer);
-            total += chunk_total(&walk, &measure, cut, &chunk);
+    for (int index = 0; index < traversal.chunks; index++) {
+        if (!is_cold(&traversal, index)) {
+            const Chunk chunk = traversal_chunk(&traversal, index, buffer);
+            total += chunk_total(&traversal, &measure, cut, &chunk);
         }
         row->running_totals[index] = total;
     }

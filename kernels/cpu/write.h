@@ -24,11 +24,11 @@ INLINE void output_span(const Output *output, Span values, int count, char *to) 
     }
 }
 
-static void output_chunk(const Output *output, const Walk *walk, Priority cut, int index,
+static void output_chunk(const Output *output, const Traversal *traversal, Priority cut, int index,
                          char *to) {
     _Alignas(64) float buffer[CHUNK];
     _Alignas(64) float unfiltered[CHUNK];
-    const Chunk chunk = walk_chunk(walk, index, buffer);
+    const Chunk chunk = traversal_chunk(traversal, index, buffer);
     if (cut == KEEP_ALL) {
         output_span(output, chunk.values, chunk.count, to);
         return;
@@ -38,7 +38,7 @@ static void output_chunk(const Output *output, const Walk *walk, Priority cut, i
         output_span(output, chunk.values, chunk.count, (char *)unfiltered);
         results = (Span)unfiltered;
     }
-    const Sieve sieve = sieve_of(walk, &chunk);
+    const Sieve sieve = sieve_of(traversal, &chunk);
     const Floats fill = splat(output->fill);
     for (int i = 0; i < sieve.count; i += LANES)
         store(to + (ptrdiff_t)i * 4, choose(kept_lanes(&sieve, i), span_load(results, i), fill));
@@ -82,13 +82,13 @@ INLINE void scatter(int dtype, Strip dense, const float *ids, const float *resul
 
 static void scatter_list(const Row *row, const Output *output, Priority cut, Strip dense) {
     _Alignas(64) float results[CHUNK];
-    const Walk walk = walk_of(row, cut, true);
+    const Traversal traversal = traversal_of(row, cut, true);
     fill_dense(row, dense, output->fill);
-    for (int index = 0; index < walk.chunks; index++) {
-        output_chunk(output, &walk, cut, index, (char *)results);
+    for (int index = 0; index < traversal.chunks; index++) {
+        output_chunk(output, &traversal, cut, index, (char *)results);
         WITH_FLOAT_DTYPE(dense.dtype,
                          scatter(dtype, dense, row->list.ids + (ptrdiff_t)index * CHUNK, results,
-                                 chunk_length(walk.length, index)));
+                                 chunk_length(traversal.length, index)));
     }
 }
 
@@ -129,17 +129,17 @@ static int write_unfiltered(const Row *row, const Output *output, Strip dense) {
 
 static void write_chunks(const Row *row, const Output *output, Priority cut, Strip dense) {
     _Alignas(64) float results[CHUNK];
-    const Walk walk = walk_of(row, cut, false);
+    const Traversal traversal = traversal_of(row, cut, false);
     for (int index = cut == KEEP_ALL ? write_unfiltered(row, output, dense) : 0;
-         index < walk.chunks; index++) {
-        const int count = chunk_length(walk.length, index);
+         index < traversal.chunks; index++) {
+        const int count = chunk_length(traversal.length, index);
         const bool direct = is_direct(&dense, count);
         char *to = direct ? strip_address(&dense, index * CHUNK) : (char *)results;
-        if (is_cold(&walk, index)) {
+        if (is_cold(&traversal, index)) {
             const Floats fill = splat(output->fill);
             for (int i = 0; i < count; i += LANES) store(to + (ptrdiff_t)i * 4, fill);
         } else {
-            output_chunk(output, &walk, cut, index, to);
+            output_chunk(output, &traversal, cut, index, to);
         }
         if (!direct) write_span(&dense, index * CHUNK, count, results);
     }
