@@ -127,13 +127,11 @@ INLINE bool row_splits(Row *row, Measure measure) {
     return backend_splits(row, measure);
 }
 
-// Either bound may be unknown at any effort.
+// Either bound may be unknown at any effort. In a row that changes, they may be in any order.
 INLINE Split row_split(Row *row, Measure measure, Priority cut, Effort effort) {
     use_open_row(row_protocol(row));
     ASSERT(is_plain_weight(measure) && cut > KEEP_ALL);
-    const Split split = backend_split(row, measure, cut, effort);
-    ASSERT(split.part.low <= split.part.high && split.whole.low <= split.whole.high);
-    return split;
+    return backend_split(row, measure, cut, effort);
 }
 
 // For a row that needs_fingerprint.

@@ -109,7 +109,7 @@ def call_in_range(where, function, arguments):
         for count in (scores.rank, scores.kept):
             assert_between(where.fetch(count), 0, LENGTH)
     elif function == "race":
-        tokens = where.module.sample(logits[:, 0], seed=1, invalid_token=-1, **arguments)
+        tokens = where.module.sample(logits[:, 0], invalid_token=-1, **arguments)
         assert_between(where.fetch(tokens), -1, LENGTH - 1)
     elif function == "tree":
         arguments.pop("indices", None)
@@ -189,6 +189,17 @@ def race_calls(where, racing, rng, name, versions, others, settings):
 def test_logits(where, racing, rng, change):
     x = rows("flat", rng, 2 * ROWS, LENGTH).reshape(ROWS, 2, LENGTH)
     race_calls(where, racing, rng, "logits", [x, change(x)], {}, SETTINGS)
+
+
+@pytest.mark.parametrize("settings", SETTINGS, ids=str)
+def test_one_token_from_rows_whose_weights_overflow(racing, rng, settings):
+    """Logits above the maximum that was found make every sum wrap around. A call is so short that
+    it takes thousands to meet that."""
+    x = rows("flat", rng, ROWS, LENGTH)
+    logits = x.copy()
+    with racing(logits.ctypes.data, [x, x[:, ::-1] * 1e3]):
+        tokens = [sampler.sample(logits, invalid_token=-1, **settings) for _ in range(3000)]
+    assert_between(np.array(tokens), -1, LENGTH - 1)
 
 
 @pytest.mark.parametrize("length", [5, 300, LENGTH])
