@@ -39,6 +39,26 @@ static const char *const INTRODUCTIONS[] = {
     "Each node draws as `sample` would at `offset` plus its depth, with its path's tokens as\n"
     "history. The verifier goes to the first child that holds the drawn token. A row of settings\n"
     "serves a whole request, but each node has its own `allowed` and `allowed_ids`.",
+
+    "Draw a token from each row and score it: `sample`, then `logprobs`, in one call.\n"
+    "\n"
+    "Where `kept` is at most `top_n`, `top_ids` is the whole kept set, and a trainer can replay "
+    "it\n"
+    "as `allowed_ids`.",
+
+    "Return the gradient of `logprobs`' logprob and entropy with respect to the logits.\n"
+    "\n"
+    "It is for writing a rule of automatic differentiation; PyTorch's is built in. Pass the "
+    "forward\n"
+    "call's temperature and edits. Its kept set is in `saved`, and is held constant.",
+
+    "`step`, which also appends each good row's token to its history. No two rows may share one.",
+
+    "Return a shard's part of `saved` that is merged by a maximum.",
+
+    "Return a shard's part of `saved` that is merged by a sum, given the merged peaks.",
+
+    "Return (logprob, rank, kept, entropy) from the merged peaks plus the merged sums.",
 };
 
 static void write_signature(FILE *text, const Signature *signature) {

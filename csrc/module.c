@@ -8,11 +8,26 @@
 #define SAMPLER_MODULE _core
 #endif
 
+// For a call that has failed: where a library's hook asked for it, Python makes the call instead.
+static PyObject *hand_over(PyObject *module, const char *function, PyObject *const *args,
+                           Py_ssize_t count, PyObject *names) {
+    if (!PyErr_ExceptionMatches(helpers.Handover)) return NULL;
+    PyObject *handover = take_exception();
+    const Py_ssize_t total = count + (names ? PyTuple_Size(names) : 0);
+    PyObject *values = PyTuple_New(total);
+    for (Py_ssize_t i = 0; values && i < total; i++) PyTuple_SetItem(values, i, Py_NewRef(args[i]));
+    return PyObject_CallFunction(helpers.hand_over, "NNNN", handover,
+                                 PyObject_GetAttrString(module, function), values,
+                                 names ? Py_NewRef(names) : PyTuple_New(0));
+}
+
 // Python's own pickling of functions needs them to belong to the module, so each has its own entry.
 #define DEFINE_ENTRY(index)                                                                        \
-    static PyObject *entry_##index(PyObject *Py_UNUSED(module), PyObject *const *args,             \
-                                   Py_ssize_t count, PyObject *names) {                            \
-        return run_call(&signatures[index], args, count, names, false);                            \
+    static PyObject *entry_##index(PyObject *module, PyObject *const *args, Py_ssize_t count,      \
+                                   PyObject *names) {                                              \
+        PyObject *result = run_call(&signatures[index], args, count, names, false);                \
+        return result ? result                                                                     \
+                      : hand_over(module, signatures[index].function, args, count, names);         \
     }
 
 DEFINE_ENTRY(0)
@@ -23,12 +38,20 @@ DEFINE_ENTRY(4)
 DEFINE_ENTRY(5)
 DEFINE_ENTRY(6)
 DEFINE_ENTRY(7)
+DEFINE_ENTRY(8)
+DEFINE_ENTRY(9)
+DEFINE_ENTRY(10)
+DEFINE_ENTRY(11)
+DEFINE_ENTRY(12)
+DEFINE_ENTRY(13)
 
-static PyObject *check_arguments(PyObject *Py_UNUSED(module), PyObject *const *args,
-                                 Py_ssize_t count, PyObject *names) {
-    for (int i = 0; count > 0 && PyUnicode_Check(args[0]) && i < signature_count; i++)
-        if (PyUnicode_CompareWithASCIIString(args[0], signatures[i].function) == 0)
-            return run_call(&signatures[i], args + 1, count - 1, names, true);
+static PyObject *check_arguments(PyObject *module, PyObject *const *args, Py_ssize_t count,
+                                 PyObject *names) {
+    for (int i = 0; count > 0 && PyUnicode_Check(args[0]) && i < signature_count; i++) {
+        if (PyUnicode_CompareWithASCIIString(args[0], signatures[i].function) != 0) continue;
+        PyObject *results = run_call(&signatures[i], args + 1, count - 1, names, true);
+        return results ? results : hand_over(module, "_check_arguments", args, count, names);
+    }
     return PyErr_Format(PyExc_ValueError, "the first argument must be a function's name");
 }
 
@@ -116,9 +139,9 @@ static PyObject *set_cpu_isa(PyObject *Py_UNUSED(module), PyObject *name) {
 #define ENTRY(index) {NULL, WITH_KEYWORDS(entry_##index, METH_FASTCALL), NULL}
 
 // Names and docstrings come from the library.
-static PyMethodDef entries[] = {ENTRY(0), ENTRY(1), ENTRY(2),
-                                ENTRY(3), ENTRY(4), ENTRY(5),
-                                ENTRY(6), ENTRY(7), {NULL, NULL, 0, NULL}};
+static PyMethodDef entries[] = {ENTRY(0),  ENTRY(1),  ENTRY(2),  ENTRY(3),  ENTRY(4),
+                                ENTRY(5),  ENTRY(6),  ENTRY(7),  ENTRY(8),  ENTRY(9),
+                                ENTRY(10), ENTRY(11), ENTRY(12), ENTRY(13), {NULL, NULL, 0, NULL}};
 
 static PyMethodDef functions[] = {
     {"info", info, METH_NOARGS,
@@ -135,7 +158,8 @@ static PyMethodDef functions[] = {
      "get_num_threads()\n--\n\nReturn how many threads may share a batch on the CPU."},
     {"_check_arguments", WITH_KEYWORDS(check_arguments, METH_FASTCALL),
      "_check_arguments(function, /, *args, **kwargs)\n--\n\n"
-     "Raise what the named function would raise before its work."},
+     "Raise what the named function would raise before its work.\n\n"
+     "Otherwise return the (name, shape, dtype) of each of its results."},
     {"_parameters", parameters, METH_NOARGS,
      "_parameters()\n--\n\nEach function's arguments, as the table of operands has them."},
     {"_set_cpu_isa", set_cpu_isa, METH_O,

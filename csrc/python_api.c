@@ -21,7 +21,9 @@ bool import_helpers(void) {
            IMPORT("sampler._arguments", stream_handle) &&
            IMPORT("sampler._libraries", library_of) && IMPORT("sampler._libraries", export) &&
            IMPORT("sampler._results", Logprobs) && IMPORT("sampler._results", Verified) &&
-           IMPORT("sampler._results", VerifiedTree);
+           IMPORT("sampler._results", VerifiedTree) && IMPORT("sampler._results", Step) &&
+           IMPORT("sampler._results", with_entropy) && IMPORT("sampler._handover", Handover) &&
+           IMPORT("sampler._handover", hand_over);
 #undef IMPORT
 }
 
@@ -32,7 +34,7 @@ bool wrong_type(const char *name, const char *rule, PyObject *object) {
     return false;
 }
 
-static PyObject *take_exception(void) {
+PyObject *take_exception(void) {
     PyObject *type = NULL;
     PyObject *exception = NULL;
     PyObject *traceback = NULL;

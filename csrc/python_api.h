@@ -31,7 +31,9 @@ typedef struct {
     // From sampler._libraries.
     PyObject *library_of, *export;
     // From sampler._results.
-    PyObject *Logprobs, *Verified, *VerifiedTree;
+    PyObject *Logprobs, *Step, *Verified, *VerifiedTree, *with_entropy;
+    // From sampler._handover.
+    PyObject *Handover, *hand_over;
     PyObject *dlpack_name; // "__dlpack__"
 } Helpers;
 
@@ -45,6 +47,9 @@ bool import_helpers(void);
 
 // "<name> must <rule>, got <the object's type>"
 bool wrong_type(const char *name, const char *rule, PyObject *object);
+
+// The pending exception, which is then cleared.
+PyObject *take_exception(void);
 
 // Turns another library's pending exception into a TypeError or ValueError that names the argument:
 // "<name> <failure>: <the exception>". Interrupts and MemoryError stay as they are.

@@ -5,6 +5,8 @@
 
 #include <stdio.h>
 
+enum { LOGPROBS_FIELDS = 5 };
+
 static bool check_size(const Shape *shape, sampler_dtype dtype) {
     int64_t bytes = dtypes[dtype].bytes;
     for (int axis = 0; axis < shape->ndim; axis++) {
@@ -117,6 +119,18 @@ bool bind_results(Call *call, Results *results) {
     return true;
 }
 
+PyObject *describe_results(const Results *results) {
+    PyObject *list = PyList_New(results->count);
+    for (int i = 0; list && i < results->count; i++) {
+        const Binding *result = results->bindings[i];
+        PyObject *entry =
+            Py_BuildValue("sNs", result->parameter->name, shape_tuple(&result->array.shape),
+                          sampler_dtype_name(result->array.dtype));
+        if (!entry || PyList_SetItem(list, i, entry) != 0) Py_CLEAR(list);
+    }
+    return list;
+}
+
 // ---- After the work ----------------------------------------------------------------------------
 
 bool finish_writes(const Results *results) {
@@ -147,13 +161,17 @@ static PyObject *final_result(const Call *call, const Binding *result) {
 
 PyObject *gather_results(const Call *call, const Results *results) {
     if (results->count == 1) return final_result(call, results->bindings[0]);
-    PyObject *tuple = PyTuple_New(results->count);
-    for (int i = 0; tuple && i < results->count; i++) {
+    PyObject *type = call->signature->result_type;
+    // A named tuple has no field for out_saved, which comes last.
+    const int count = results->count - (type && results->bindings[results->count - 1]->argument);
+    PyObject *tuple = PyTuple_New(count);
+    for (int i = 0; tuple && i < count; i++) {
         PyObject *result = final_result(call, results->bindings[i]);
         if (!result || PyTuple_SetItem(tuple, i, result) != 0) Py_CLEAR(tuple);
     }
-    if (!tuple || !call->signature->result_type) return tuple;
-    PyObject *named = PyObject_CallObject(call->signature->result_type, tuple);
+    if (!tuple || !type) return tuple;
+    if (type == helpers.Logprobs && count > LOGPROBS_FIELDS) type = helpers.with_entropy;
+    PyObject *named = PyObject_CallObject(type, tuple);
     Py_DECREF(tuple);
     return named;
 }

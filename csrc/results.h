@@ -18,6 +18,9 @@ bool bind_results(Call *call, Results *results);
 // Completes the writes to the caller's own arrays.
 bool finish_writes(const Results *results);
 
+// A list of (name, shape, dtype's name).
+PyObject *describe_results(const Results *results);
+
 PyObject *gather_results(const Call *call, const Results *results);
 
 #endif

@@ -85,7 +85,7 @@ static PyObject *perform(Call *call, bool only_check, bool *has_worked) {
         return NULL;
     // A refused call takes nothing from a generator.
     if ((only_check || call->generator) && !accepted(call, sampler_check(call->core))) return NULL;
-    if (only_check) return Py_NewRef(Py_None);
+    if (only_check) return describe_results(&results);
     if ((call->generator && !take_generators_seed(call)) || !enter_stream(call, is_captured))
         return NULL;
 

@@ -35,6 +35,8 @@ static bool index_signature(Signature *signature, const char *function) {
     while (sampler_parameter_at(function, count)) count++;
     *signature = (Signature){function, .most_arrays = count + 1};
     if (strcmp(function, "logprobs") == 0) signature->result_type = helpers.Logprobs;
+    if (strcmp(function, "step") == 0 || strcmp(function, "_step_and_append") == 0)
+        signature->result_type = helpers.Step;
     if (strcmp(function, "verify_draft") == 0) signature->result_type = helpers.Verified;
     if (strcmp(function, "verify_tree") == 0) signature->result_type = helpers.VerifiedTree;
     signature->keywords = calloc((size_t)count + COUNT_OF(PLACEMENT), sizeof(Keyword));
@@ -88,6 +90,7 @@ static PyObject *describe_keywords(const Signature *signature) {
 PyObject *describe_signatures(void) {
     PyObject *all = PyDict_New();
     for (int i = 0; all && i < signature_count; i++) {
+        if (signatures[i].function[0] == '_') continue;
         PyObject *list = describe_keywords(&signatures[i]);
         if (!list || PyDict_SetItemString(all, signatures[i].function, list) != 0) Py_CLEAR(all);
         Py_XDECREF(list);

@@ -43,7 +43,7 @@ const Keyword *keyword_named(const Signature *signature, const char *name);
 // Raises, with advice, where there is none.
 const Keyword *find_keyword(const Signature *signature, PyObject *name);
 
-// For each function's name, a list of its keywords as (name, kind, traits, default's text).
+// For each public function's name, a list of its keywords as (name, kind, traits, default's text).
 PyObject *describe_signatures(void);
 
 #endif

@@ -14,22 +14,25 @@ from ._core import (
     info,
     log_softmax,
     logprobs,
+    logprobs_backward,
     mask_logits,
     masked_probs,
     sample,
     set_num_threads,
     softmax,
+    step,
     verify_draft,
     verify_tree,
 )
 from ._paths import get_include, get_library
 from ._plot import plot
-from ._results import Logprobs, Verified, VerifiedTree
+from ._results import Logprobs, Step, Verified, VerifiedTree
 from ._trees import parents_from_links
 
 __all__ = [
     "DLPackArray",
     "Logprobs",
+    "Step",
     "Verified",
     "VerifiedTree",
     "get_include",
@@ -38,6 +41,7 @@ __all__ = [
     "info",
     "log_softmax",
     "logprobs",
+    "logprobs_backward",
     "mask_logits",
     "masked_probs",
     "parents_from_links",
@@ -46,6 +50,7 @@ __all__ = [
     "sample",
     "set_num_threads",
     "softmax",
+    "step",
     "verify_draft",
     "verify_tree",
 ]

@@ -72,6 +72,13 @@ def example_calls(rows: int, length: int, dtype: Any) -> Iterator[Call]:
     tokens = rng.integers(0, length, rows)
     yield Call("a short list", "logprobs", (peaked, tokens), {"top_n": 5, **edits})
     yield Call("a long list", "logprobs", (flat, tokens), {"top_n": min(length, 1500)})
+    yield Call("a kept set", "step", (peaked,), {"seed": 4, "top_p": 0.9, "top_n": 64})
+    yield Call("raw scores", "step", (flat,), {"seed": 4, "raw": True, "top_n": 2, **edits})
+    for name, settings in {"a whole row": {"temperature": 0.7}, "edits": edits}.items():
+        saved = np.empty((rows, 7), np.int64)
+        sampler.logprobs(flat, tokens, out_saved=saved, **settings)
+        upstream = {"grad_logprob": rng.standard_normal(rows), "grad_entropy": 0.1}
+        yield Call(name, "logprobs_backward", (flat, tokens, saved), upstream | settings)
     target = np.stack([peaked, flat], axis=1)
     draft = peaked.argmax(axis=1)[:, None]
     yield Call("draft tokens", "verify_draft", (target, draft), {"seed": 2, "top_k": 2})

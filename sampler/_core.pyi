@@ -1,12 +1,12 @@
 import random
 from collections.abc import Mapping, Sequence, Set
-from typing import Any, Literal, Protocol, TypeAlias, TypedDict, Unpack, final
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict, Unpack, final, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 from typing_extensions import CapsuleType
 
-from ._results import Logprobs, Verified, VerifiedTree
+from ._results import Logprobs, Step, Verified, VerifiedTree
 
 class _ExportsDLPack(Protocol):
     def __dlpack__(self, /) -> Any: ...
@@ -69,13 +69,10 @@ class _Common(TypedDict, total=False):
     device: _Device | None
     stream: _Stream | None
 
-class _Filtering(_Common, total=False):
-    top_p: _Reals | None
-    min_p: _Reals | None
+class _Editing(_Common, total=False):
     repetition_penalty: _Reals | None
     frequency_penalty: _Reals | None
     presence_penalty: _Reals | None
-    top_k: _Integers | None
     history_length: _Integers | None
     prompt_length: _Integers | None
     slots: _Array | None
@@ -84,6 +81,11 @@ class _Filtering(_Common, total=False):
     history: _Ragged | None
     allowed: _Array | None
     allowed_ids: _Ids | None
+
+class _Filtering(_Editing, total=False):
+    top_p: _Reals | None
+    min_p: _Reals | None
+    top_k: _Integers | None
     order: _Order | None
     keep_ties: bool | None
 
@@ -100,6 +102,7 @@ def sample(
     from_logits: bool | None = True,
     emit_dist: bool | None = False,
     num_samples: int | None = None,
+    first_row: int | None = 0,
     **settings: Unpack[_Filtering],
 ) -> Any:
     """Draw a token from each row of logits."""
@@ -141,14 +144,46 @@ def log_softmax(
 ) -> Any:
     """Return the logarithm of `softmax`, finite far into the tail."""
 
+@overload
 def logprobs(
     logits: _Array,
     tokens: _Integers,
     *,
     indices: _Array | None = None,
+    out_saved: _Array | None = None,
     top_n: int | None = 0,
+    emit_entropy: Literal[False] | None = False,
+    grad_in_place: bool | None = False,
     **settings: Unpack[_Filtering],
 ) -> Logprobs[Any]:
+    """Score one token a row under the distribution that `sample` would draw from."""
+
+@overload
+def logprobs(
+    logits: _Array,
+    tokens: _Integers,
+    *,
+    indices: _Array | None = None,
+    out_saved: _Array | None = None,
+    top_n: int | None = 0,
+    emit_entropy: Literal[True],
+    grad_in_place: bool | None = False,
+    **settings: Unpack[_Filtering],
+) -> tuple[Logprobs[Any], Any]:
+    """Score one token a row under the distribution that `sample` would draw from."""
+
+@overload
+def logprobs(
+    logits: _Array,
+    tokens: _Integers,
+    *,
+    indices: _Array | None = None,
+    out_saved: _Array | None = None,
+    top_n: int | None = 0,
+    emit_entropy: bool,
+    grad_in_place: bool | None = False,
+    **settings: Unpack[_Filtering],
+) -> Any:
     """Score one token a row under the distribution that `sample` would draw from."""
 
 def verify_draft(
@@ -175,6 +210,36 @@ def verify_tree(
 ) -> VerifiedTree[Any]:
     """Follow each tree of draft tokens as far as it holds the tokens of plain decoding."""
 
+def step(
+    logits: _Array,
+    *,
+    seed: _Integers | _Generator | np.random.SeedSequence | None = None,
+    offset: _Integers | None = None,
+    invalid_token: _Integers | None = None,
+    indices: _Array | None = None,
+    out_saved: _Array | None = None,
+    top_n: int | None = 0,
+    first_row: int | None = 0,
+    grad_in_place: bool | None = False,
+    raw: bool | None = False,
+    **settings: Unpack[_Filtering],
+) -> Step[Any]:
+    """Draw a token from each row and score it: `sample`, then `logprobs`, in one call."""
+
+def logprobs_backward(
+    logits: _Array,
+    tokens: _Integers,
+    saved: _Array,
+    *,
+    grad_logprob: _Reals | None = 0.0,
+    grad_entropy: _Reals | None = 0.0,
+    first_id: _Integers | None = None,
+    indices: _Array | None = None,
+    out: _Array | None = None,
+    **settings: Unpack[_Editing],
+) -> Any:
+    """Return the gradient of `logprobs`' logprob and entropy with respect to the logits."""
+
 # Its end.
 
 def info() -> _Info:
@@ -186,7 +251,13 @@ def set_num_threads(n: int) -> None:
 def get_num_threads() -> int:
     """Return how many threads may share a batch on the CPU."""
 
-def _check_arguments(function: str, /, *args: Any, **kwargs: Any) -> None: ...
+def _step_and_append(logits: _Array, **settings: Any) -> Step[Any]: ...
+def _shard_peaks(logits: _Array, tokens: _Integers, **settings: Any) -> Any: ...
+def _shard_sums(logits: _Array, tokens: _Integers, saved: _Array, **settings: Any) -> Any: ...
+def _shard_scores(logits: _Array, tokens: _Integers, saved: _Array, **settings: Any) -> Any: ...
+def _check_arguments(
+    function: str, /, *args: Any, **kwargs: Any
+) -> list[tuple[str, tuple[int, ...], str]]: ...
 def _parameters() -> dict[str, list[tuple[str, int, int, str]]]: ...
 def _set_cpu_isa(name: str, /) -> None: ...
 def _set_launch_override(

@@ -27,7 +27,9 @@ class Trait(IntFlag):
     BROADCASTS = 1 << 3
     BY_SLOT = 1 << 4
     BY_POSITION = 1 << 5
+    EDIT = 1 << 6
     PADDED = 1 << 7
+    WRAPS = 1 << 8
 
 
 class Parameter(NamedTuple):

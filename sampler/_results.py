@@ -1,6 +1,7 @@
-"""The named tuples that `logprobs` and the verifiers return."""
+"""The named tuples that `logprobs`, `step` and the verifiers return."""
 
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Mapping
+from typing import Any, Generic, NamedTuple, TypeVar
 
 Array = TypeVar("Array")
 
@@ -13,6 +14,24 @@ class Logprobs(NamedTuple, Generic[Array]):
     kept: Array
     top_ids: Array
     top_logprobs: Array
+
+
+class Step(NamedTuple, Generic[Array]):
+    """Each row's token, and its scores as `logprobs` gives them."""
+
+    tokens: Array
+    logprob: Array
+    rank: Array
+    kept: Array
+    entropy: Array
+    top_ids: Array
+    top_logprobs: Array
+
+
+def with_entropy(*results: Array) -> tuple[Logprobs[Array], Array]:
+    """What `logprobs` returns with `emit_entropy`, from its results in the library's order."""
+    logprob, rank, kept, entropy, top_ids, top_logprobs = results
+    return Logprobs(logprob, rank, kept, top_ids, top_logprobs), entropy
 
 
 class Verified(NamedTuple, Generic[Array]):
@@ -28,3 +47,21 @@ class VerifiedTree(NamedTuple, Generic[Array]):
     tokens: Array
     count: Array  # type: ignore[assignment]  # hides tuple.count
     nodes: Array
+
+
+_NAMED: dict[str, Any] = {
+    "logprobs": Logprobs,
+    "step": Step,
+    "verify_draft": Verified,
+    "verify_tree": VerifiedTree,
+}
+
+
+def pack(function: str, results: Mapping[str, Any]) -> Any:
+    """What the function returns, from its results by name and in the library's order."""
+    arrays = [array for name, array in results.items() if name != "out_saved"]
+    if function == "logprobs" and "entropy" in results:
+        return with_entropy(*arrays)
+    if function in _NAMED:
+        return _NAMED[function](*arrays)
+    return tuple(arrays) if len(arrays) > 1 else arrays[0]

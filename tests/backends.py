@@ -19,7 +19,7 @@ import sampler
 
 GUARD = 256  # bytes on each side; also the alignment that a copy shares with its original
 USUAL_ISA = sampler.info()["cpu_isa"]
-OUTPUTS = ("out", "out_dist")
+OUTPUTS = ("out", "out_dist", "out_saved")
 
 
 def assert_same_bits(actual, expected, what="results"):
@@ -109,14 +109,18 @@ class Host:
                 guarded[id(array)].take_output(after)
             assert np.array_equal(after, guarded[id(array)].bytes), f"stray write at argument {key}"
 
+        if isinstance(kwargs.get("out_saved"), np.ndarray):  # which no call returns
+            copy = guarded[id(kwargs["out_saved"])]
+            kwargs["out_saved"][...] = copy.view(copy.bytes)
+
         def fetch(result):
+            if isinstance(result, tuple):
+                return getattr(type(result), "_make", type(result))(tuple(map(fetch, result)))
             for identity, copy in guarded.items():
                 if result is views[identity]:
                     return copy.view(copy.bytes)
             return self.download(result)
 
-        if isinstance(results, tuple):
-            return getattr(type(results), "_make", type(results))(tuple(map(fetch, results)))
         return fetch(results)
 
 
@@ -197,11 +201,12 @@ class Backend:
 
     def call(self, function, *args, **kwargs):
         results = self.engine.run(function, *args, **kwargs)
+        saved = np.copy(kwargs.get("out_saved", 0))
         for witness in self.witnesses:
             expected = witness.run(function, *args, **kwargs)
-            assert_same_bits(
-                results, expected, f"{function} on {self.engine.name} and {witness.name}"
-            )
+            what = f"{function} on {self.engine.name} and {witness.name}"
+            assert_same_bits(results, expected, what)
+            assert np.array_equal(saved, kwargs.get("out_saved", 0)), what
         return results
 
     sample = partialmethod(call, "sample")
@@ -210,6 +215,8 @@ class Backend:
     softmax = partialmethod(call, "softmax")
     log_softmax = partialmethod(call, "log_softmax")
     logprobs = partialmethod(call, "logprobs")
+    logprobs_backward = partialmethod(call, "logprobs_backward")
+    step = partialmethod(call, "step")
     verify_draft = partialmethod(call, "verify_draft")
     verify_tree = partialmethod(call, "verify_tree")
 
@@ -224,7 +231,7 @@ class WithIsa:
         def call(*args, **kwargs):
             sampler._core._set_cpu_isa(self.isa)
             try:
-                return getattr(sampler, function)(*args, **kwargs)
+                return getattr(sampler._core, function)(*args, **kwargs)
             finally:
                 sampler._core._set_cpu_isa(USUAL_ISA)
 
@@ -237,12 +244,12 @@ def available():
 
 @cache
 def load(name):
-    cpu = Host(USUAL_ISA, sampler)
+    cpu = Host(USUAL_ISA, sampler._core)
     if name == "cpu":
         others = [isa for isa in sampler.info()["cpu_isas"] if isa != cpu.name]
         return Backend(cpu, tuple(Host(isa, WithIsa(isa)) for isa in others))
     if name == "emulated":
         return Backend(Emulated(name, emulator.load()), (cpu,))
     if name == "cuda":
-        return Backend(Cuda(name, sampler), (cpu,))
+        return Backend(Cuda(name, sampler._core), (cpu,))
     raise ValueError(f"--backends takes cpu, emulated and cuda, got {name!r}")

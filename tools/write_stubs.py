@@ -29,9 +29,14 @@ TYPES_BY_NAME = {
     "stream": "_Stream",
 }
 RESULTS = {
-    "logprobs": "Logprobs[Any]",
+    "step": "Step[Any]",
     "verify_draft": "Verified[Any]",
     "verify_tree": "VerifiedTree[Any]",
+}
+ENTROPY_FORMS = {
+    "emit_entropy: Literal[False] | None = False": "Logprobs[Any]",
+    "emit_entropy: Literal[True]": "tuple[Logprobs[Any], Any]",
+    "emit_entropy: bool": "Any",
 }
 
 
@@ -55,7 +60,8 @@ def group(name: str, base: str, members: list[Parameter]) -> str:
     return f"class {name}({base}, total=False):\n{fields}"
 
 
-def function(name: str, groups: dict[str, list[Parameter]]) -> str:
+def function(name: str, groups: dict[str, list[Parameter]], flag: str = "") -> str:
+    """`flag` replaces the line of `emit_entropy`, which decides what `logprobs` returns."""
     own = SIGNATURES[name]
     rest = max(
         (key for key in groups if {*groups[key]} <= {*own}), key=lambda key: len(groups[key])
@@ -66,21 +72,30 @@ def function(name: str, groups: dict[str, list[Parameter]]) -> str:
             lines.append("*")
         if each not in groups[rest]:
             default = "" if Trait.REQUIRED in each.traits else f" = {each.default}"
-            lines.append(annotated(each) + default)
+            lines.append(flag if each.name == "emit_entropy" else annotated(each) + default)
     parameters = "".join(f"    {line},\n" for line in [*lines, f"**settings: Unpack[{rest}]"])
     summary = getattr(sampler, name).__doc__.partition("\n")[0]
-    return f'def {name}(\n{parameters}) -> {RESULTS.get(name, "Any")}:\n    """{summary}"""\n'
+    result = ENTROPY_FORMS.get(flag) or RESULTS.get(name, "Any")
+    return f'def {name}(\n{parameters}) -> {result}:\n    """{summary}"""\n'
+
+
+def declarations(name: str, groups: dict[str, list[Parameter]]) -> str:
+    if name != "logprobs":
+        return function(name, groups)
+    return "\n".join(f"@overload\n{function(name, groups, flag)}" for flag in ENTROPY_FORMS)
 
 
 def stubs() -> str:
     """The whole file, as it should be."""
     common = taken_by_all(*SIGNATURES)
-    filtering = taken_by_all(*(name for name in SIGNATURES if "softmax" not in name))
-    groups = {"_Common": common, "_Filtering": filtering}
+    editing = taken_by_all(*(name for name in SIGNATURES if "softmax" not in name))
+    filtering = taken_by_all("mask_logits", "step", "verify_draft")
+    groups = {"_Common": common, "_Editing": editing, "_Filtering": filtering}
     parts = [
         group("_Common", "TypedDict", common),
-        group("_Filtering", "_Common", [each for each in filtering if each not in common]),
-        *(function(name, groups) for name in SIGNATURES),
+        group("_Editing", "_Common", [each for each in editing if each not in common]),
+        group("_Filtering", "_Editing", [each for each in filtering if each not in editing]),
+        *(declarations(name, groups) for name in SIGNATURES),
     ]
     return GENERATED.sub(lambda _: "\n".join(["", *parts, ""]), STUBS.read_text())
 

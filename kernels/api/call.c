@@ -218,6 +218,12 @@ sampler_status sampler_set_stream(sampler_call *call, void *stream) {
     return SAMPLER_OK;
 }
 
+sampler_status sampler_skip_value_checks(sampler_call *call) {
+    TRY(call_failure(call));
+    call->skips_value_checks = true;
+    return SAMPLER_OK;
+}
+
 sampler_status sampler_set_interrupt(sampler_call *call, bool (*should_stop)(void *context),
                                      void *context) {
     TRY(call_failure(call));

@@ -47,6 +47,7 @@ struct sampler_call {
     bool is_prepared;
     bool has_device;
     bool has_stream;
+    bool skips_value_checks;
     int chosen_device;
     void *stream;
     bool (*should_stop)(void *context);

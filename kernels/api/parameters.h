@@ -14,6 +14,7 @@ typedef enum {
     LENGTH_DRAFT, // K
     LENGTH_DRAWS, // num_samples; none without it
     LENGTH_TOP_N,
+    LENGTH_SAVED,
 } Length;
 
 // The dtype to allocate a result in.

@@ -2,13 +2,13 @@
 
 // Every operand of a function must fit in a job at once, as arrays over a draft's two axes. If
 // this fails, give Job more words, and wider numbers for them.
-#define IN_SAMPLE(id, name, functions, ...)                                                        \
-    +!!((functions) & IN(SAMPLE)) // NOLINT(bugprone-macro-parentheses)
+#define IN_STEP(id, name, functions, ...)                                                          \
+    +!!((functions) & IN(STEP)) // NOLINT(bugprone-macro-parentheses)
 _Static_assert(FIRST_SCALAR_WORD + (OPERAND_HEAD_WORDS + 2) *
-                                       (2 REAL_OPERANDS(IN_SAMPLE) INTEGER_OPERANDS(IN_SAMPLE)
-                                            VECTOR_OPERANDS(IN_SAMPLE)) <=
+                                       (1 REAL_OPERANDS(IN_STEP) INTEGER_OPERANDS(IN_STEP)
+                                            VECTOR_OPERANDS(IN_STEP) RESULTS(IN_STEP)) <=
                    JOB_WORDS,
-               "sample, which has the most operands, and its two results");
+               "step, which has the most operands, and its tokens");
 
 // Those that fill_job adds itself: a seed and a history's length.
 enum { IMPLIED_SCALARS = 2 };
@@ -65,9 +65,10 @@ void plan_jobs(const Call *call, Plan *plan) {
 }
 
 int elements_per_row(const Call *call) {
+    if (call->function == FUNCTION_SHARD_SCORES) return 1;
     const bool is_dense = call->is_set[ARG_DRAFT_PROBS] || call->is_set[OUT_DENSE] ||
-                          option(call, OPTION_EMIT_DIST) ||
-                          !((DRAWING | IN(LOGPROBS)) >> call->function & 1);
+                          option(call, OPTION_EMIT_DIST) || option(call, OPTION_RAW) ||
+                          !((DRAWING | SCORING | SAVING_SHARDS) >> call->function & 1);
     if (!call->is_set[ARG_ALLOWED_IDS] || is_dense) return call->row_length;
     return (int)last_length(&call->arguments[ARG_ALLOWED_IDS]);
 }
@@ -111,9 +112,10 @@ void fill_job(const Call *call, const Plan *plan, int64_t number, uint64_t seed,
     job->races = draws_tokens(call) && !call->is_set[ARG_UNIFORM] &&
                  !call->is_set[OPTION_NUM_SAMPLES] && !call->is_set[ARG_DRAFT_PROBS];
     job->takes_fingerprint = takes_fingerprint(call);
+    job->raw = option(call, OPTION_RAW);
     job->row_length = call->row_length;
     job->elements_per_row = elements_per_row(call);
-    job->first_row = number * plan->rows_per_job;
+    job->first_row = option(call, OPTION_FIRST_ROW) + number * plan->rows_per_job;
     job->logit_rows = call->arguments[ARG_LOGITS].axes[0].length;
     job->slot_count = call->slot_count;
     job->axes = (uint8_t)(plan->count - plan->outer);

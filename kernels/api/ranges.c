@@ -181,6 +181,7 @@ sampler_status check_ranges(const Call *call, const Job *job) {
         if (!number_in_range(job, (int)scalar.id, scalar.number))
             return refuse(call, job, (int)scalar.id, NO_PLACE, NO_PLACE, scalar.number);
     }
+    if (call->skips_value_checks) return SAMPLER_OK;
     FOR_EACH_ARRAY (job, word) TRY(check_array(call, job, array_at(job, word)->id));
     return SAMPLER_OK;
 }

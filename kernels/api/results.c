@@ -5,18 +5,21 @@
 #include "placement.h"
 #include "shapes.h"
 
-// Only sample's distribution is optional.
 static bool is_wanted(const Call *call, int id) {
-    return id != OUT_DENSE || call->function != FUNCTION_SAMPLE || call->is_set[id] ||
-           option(call, OPTION_EMIT_DIST);
+    if (call->is_set[id]) return true;
+    if (id == OUT_DENSE) return call->function != FUNCTION_SAMPLE || option(call, OPTION_EMIT_DIST);
+    if (id == OUT_ENTROPY)
+        return call->function != FUNCTION_LOGPROBS || option(call, OPTION_EMIT_ENTROPY);
+    return id != OUT_SAVED || !is_scoring(call->function);
 }
 
 // A distribution to draw from is float32. Other dense results keep 16-bit logits' dtype, if it
-// holds their edits.
+// holds their edits. A gradient always does.
 static sampler_dtype dense_dtype(const Call *call) {
     const sampler_dtype logits = call->arguments[ARG_LOGITS].dtype;
     const bool may_keep = (IN(MASK_LOGITS) | SOFTMAXES) >> call->function & 1;
     const bool is_16_bit = logits == SAMPLER_FLOAT16 || logits == SAMPLER_BFLOAT16;
+    if (call->function == FUNCTION_BACKWARD && is_16_bit) return logits;
     return may_keep && is_16_bit && !edits_change_values(call) ? logits : SAMPLER_FLOAT32;
 }
 
@@ -51,7 +54,18 @@ static sampler_status check_out_holds_logits(const Call *call) {
                       sampler_dtype_name(logits), sampler_dtype_name(out));
 }
 
+// Tables that are written must be where the work runs, as nothing would copy them back.
+static sampler_status check_appending(const Call *call) {
+    static const int written[] = {ARG_HISTORY, ARG_HISTORY_LENGTH};
+    for (int i = 0; i < 2; i++)
+        if (!has_array(call, written[i]) ||
+            (call->device != SAMPLER_CPU && !call->arguments[written[i]].is_in_place))
+            return wrong_value("history and history_length must be arrays where the work runs");
+    return SAMPLER_OK;
+}
+
 sampler_status check_results(Call *call) {
+    if (call->function == FUNCTION_STEP_AND_APPEND) TRY(check_appending(call));
     for (const Parameter *const *each = signature_of(call)->results; *each; each++) {
         const Parameter *parameter = *each;
         const int id = parameter->id;

@@ -72,6 +72,7 @@ static int64_t vector_length(const Call *call, Length length) {
     case LENGTH_DRAFT: return call->rows.length[1] - (call->function == FUNCTION_VERIFY_DRAFT);
     case LENGTH_DRAWS:
         return call->is_set[OPTION_NUM_SAMPLES] ? option(call, OPTION_NUM_SAMPLES) : NO_AXIS;
+    case LENGTH_SAVED: return SAVED_WORDS;
     case LENGTH_TOP_N: return option(call, OPTION_TOP_N);
     }
     return NO_AXIS;

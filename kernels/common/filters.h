@@ -59,9 +59,8 @@ INLINE Prefix kept_prefix(Row *row, const Job *job, const Setting *settings, flo
     Priority searched = needs_all_k ? KEEP_ALL : by_min_p;
     if (filters.top_k > 0) {
         // A masked row has a great many tokens of no weight, which are slow to search. They can be
-        // left out, unless mask_logits or logprobs would show that. top_p drops them anyway.
-        if (has_top_p ||
-            (job->function != FUNCTION_MASK_LOGITS && job->function != FUNCTION_LOGPROBS)) {
+        // left out, unless mask_logits or the scores would show that. top_p drops them anyway.
+        if (has_top_p || (job->function != FUNCTION_MASK_LOGITS && !is_scoring(job->function))) {
             const float hottest = fmaxf(filters.temperature, settings[ARG_TEMPERATURE].real);
             searched = shorter_cut(searched, weightless_cut(job, max, hottest));
         }

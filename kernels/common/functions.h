@@ -4,6 +4,7 @@
 
 #include "fingerprint.h"
 #include "nucleus_race.h"
+#include "scores.h"
 #include "softmax.h"
 #include "verdict.h"
 
@@ -46,8 +47,9 @@ INLINE Measure drawn_weights(const Job *job, const Task *task, float max) {
     return measure_weights(job, max, weighing_temperature(task->settings[ARG_TEMPERATURE].real));
 }
 
-INLINE void race_for_token(Row *row, const Job *job, const Task *task, uint64_t offset,
-                           Measure weights, Priority cut) {
+// Only the first worker is sure to get the token back.
+INLINE int race_for_token(Row *row, const Job *job, const Task *task, uint64_t offset,
+                          Measure weights, Priority cut) {
     const Filters filters = active_filters(job, task->settings);
     int winner = priority_id(cut);
     if (!keeps_one_token(&filters)) {
@@ -55,13 +57,16 @@ INLINE void race_for_token(Row *row, const Job *job, const Task *task, uint64_t 
         winner = row_race(row, weights, cut, &random);
     }
     if (row_worker(row) == 0) write_token(task, 0, winner);
+    return winner;
 }
 
 // Finishes a row that needs a token alone, if that can be done without top_p's cut.
 INLINE bool race_without_cut(Row *row, const Job *job, const Task *task, uint64_t offset, float max,
                              Prefix prefix) {
     const Filters filters = active_filters(job, task->settings);
-    if (!job->races || job_has(job, OUT_DENSE) || !top_p_weighs_whole_row(&filters)) return false;
+    if (!job->races || job_has(job, OUT_DENSE) || is_step(job->function) ||
+        !top_p_weighs_whole_row(&filters))
+        return false;
     // Each race may take a pass over the row, and a small top_p needs many.
     if (filters.top_k == 0 && filters.top_p < UINT64_MAX / 3) return false;
     const Nucleus nucleus = {measure_weights(job, max, filters.temperature),
@@ -76,38 +81,51 @@ INLINE bool race_without_cut(Row *row, const Job *job, const Task *task, uint64_
     return winner != NO_WINNER;
 }
 
-INLINE float kept_output(const Output *output, Priority cut, float logit, int id) {
-    return priority_of(logit, id) >= cut ? output_value(output, logit) : output->fill;
+INLINE Cause judge_row(Row *row, const Job *job, const Task *task, float max, float temperature) {
+    if (max == (job->from_logits ? -INFINITY : 0.0F)) return CAUSE_NOTHING_TO_KEEP;
+    if (!(max <= FLT_MAX))
+        return bits_of(max) == OUT_OF_RANGE_BITS ? CAUSE_OUT_OF_RANGE : CAUSE_NOT_FINITE;
+    if (rounding_may_matter(job_array(job, ARG_LOGITS)->dtype, job->from_logits, max)) {
+        const RoundingTest test = rounding_test(job->from_logits, max, temperature);
+        if (!rounding_is_harmless(row_rounding(row, &test), &test)) return CAUSE_TOO_FINE;
+    }
+    return weighs_draft(task) && !row_draft_is_sound(row) ? CAUSE_DRAFT_PROBS : CAUSE_NONE;
 }
 
-INLINE void write_score(const Row *row, const Task *task, float logprob, uint64_t rank, int kept,
-                        float top_padding) {
-    if (row_worker(row) == 0) {
-        strip_set_float(task_strip(task, OUT_LOGPROB), 0,
-                        task_token(task) == IGNORED_LABEL ? 0.0F : logprob);
-        strip_set_integer(task_strip(task, OUT_RANK), 0, (int64_t)rank);
-        strip_set_integer(task_strip(task, OUT_COUNT), 0, kept);
-    }
-    const Strip *top_ids = task_strip(task, OUT_TOP_IDS);
-    for (int64_t i = kept + row_worker(row); i < top_ids->length; i += row_workers(row))
-        write_top_padding(task, (int)i, top_padding);
+INLINE void score_bad_row(const Row *row, const Job *job, const Task *task, Cause cause) {
+    const Saved saved = saved_of_bad_row(cause);
+    write_scores(row, job, task, task_token(task), 1.0F, &saved);
 }
 
-INLINE void score_token(Row *row, const Task *task, const Kept *kept) {
-    const float temperature = weighing_temperature(task->settings[ARG_TEMPERATURE].real);
-    const Output output = output_logprobs(kept->weights, kept->sum, temperature);
-    const int count = (int)row_total(row, measure_count(), kept->cut, false);
-    const int token = task_token(task);
-    float logprob = CANONICAL_NAN;
-    uint64_t rank = 0;
-    if (token >= 0) {
-        const float logit = row_token(row, token).logit;
-        logprob = kept_output(&output, kept->cut, logit, token);
-        rank = row_total(row, measure_count(), priority_of(logit, token), false);
+// The length was checked to leave room, and every block has read the history by now.
+INLINE void append_to_history(const Job *job, const Task *task, int token) {
+    const int64_t length = task->settings[ARG_HISTORY_LENGTH].integer;
+    const Strip counter = read_strip(job, ARG_HISTORY_LENGTH, &task->index);
+    strip_set_integer(task_strip(task, ARG_HISTORY), (int)length, token);
+    strip_set_integer(&counter, 0, length + 1);
+}
+
+// Scores the given token, or a step's winner.
+INLINE void score_token(Row *row, const Job *job, const Task *task, int token, float max,
+                        Priority cut) {
+    if (is_step(job->function))
+        token = id_within_row(task, (int)row_broadcast(row, (uint32_t)token));
+    if (job->function == FUNCTION_STEP_AND_APPEND && row_worker(row) == 0)
+        append_to_history(job, task, token);
+    float temperature = weighing_temperature(task->settings[ARG_TEMPERATURE].real);
+    if (job->raw) {
+        if (row_forget_edits(row)) max = row_max(row);
+        temperature = 1.0F;
+        cut = KEEP_ALL;
+        const Cause cause = judge_row(row, job, task, max, temperature);
+        if (cause == CAUSE_TOO_FINE && row_worker(row) == 0)
+            report_bad_row(job, task->index.number, cause);
+        if (cause != CAUSE_NONE) {
+            score_bad_row(row, job, task, cause);
+            return;
+        }
     }
-    write_score(row, task, logprob, rank, count, -INFINITY);
-    const int listed = smaller(count, task_strip(task, OUT_TOP_IDS)->length);
-    if (listed > 0) row_write_top(row, &output, listed);
+    score_row(row, job, task, token, temperature, max, cut);
 }
 
 // Accepts the draft token, or else leaves in `kept` what its replacement is drawn from.
@@ -146,8 +164,13 @@ INLINE Output finish_good_row(Row *row, const Job *job, const Task *task, uint64
     const Output unused = output_constant(OUTPUT_FILL, 0.0F);
 
     Kept kept = {drawn_weights(job, task, max), cut, {0, 0.0F}};
+    const int token =
+        job->races ? race_for_token(row, job, task, offset, kept.weights, cut) : task_token(task);
+    if (is_scoring(job->function)) {
+        score_token(row, job, task, token, max, cut);
+        return unused;
+    }
     if (job->races) {
-        race_for_token(row, job, task, offset, kept.weights, cut);
         if (!job_has(job, OUT_DENSE)) return unused;
     } else if (!job_has(job, OUT_DENSE) && job_has(job, OUT_TOKENS) && !weighs_draft(task)) {
         const Randomness random = draw_randomness(job, task, offset);
@@ -157,7 +180,6 @@ INLINE Output finish_good_row(Row *row, const Job *job, const Task *task, uint64
     if (is_softmax(job))
         return softmax_output(job->function, kept.weights, kept.sum.total, max, temperature,
                               task->settings[ARG_SINK].real);
-    if (job->function == FUNCTION_LOGPROBS) score_token(row, task, &kept);
     if (job_has(job, OUT_TOKENS) && !job->races) draw_tokens(row, job, task, offset, kept);
     return job_has(job, OUT_DENSE) ? output_probs(kept.weights, kept.sum) : unused;
 }
@@ -171,31 +193,33 @@ INLINE Output finish_bad_row(Row *row, const Job *job, const Task *task, float m
         strip_set_integer(tokens, (int)draw, token);
     if ((tokens->given || cause == CAUSE_TOO_FINE) && !verifies && row_worker(row) == 0)
         report_bad_row(job, task->index.number, cause);
-    if (job->function == FUNCTION_LOGPROBS)
-        write_score(row, task, CANONICAL_NAN, 0, 0, CANONICAL_NAN);
+    if (is_scoring(job->function)) score_bad_row(row, job, task, cause);
     float fill = CANONICAL_NAN;
     if (cause == CAUSE_NOTHING_TO_KEEP && job->function == FUNCTION_MASK_LOGITS) fill = -INFINITY;
     if (is_softmax(job)) fill = softmax_fill(job, max, task->settings[ARG_SINK].real);
     return output_constant(OUTPUT_FILL, fill);
 }
 
-INLINE Cause judge_row(Row *row, const Job *job, const Task *task, float max) {
-    if (max == (job->from_logits ? -INFINITY : 0.0F)) return CAUSE_NOTHING_TO_KEEP;
-    if (!(max <= FLT_MAX))
-        return bits_of(max) == OUT_OF_RANGE_BITS ? CAUSE_OUT_OF_RANGE : CAUSE_NOT_FINITE;
-    if (rounding_may_matter(job_array(job, ARG_LOGITS)->dtype, job->from_logits, max)) {
-        const RoundingTest test =
-            rounding_test(job->from_logits, max, task->settings[ARG_TEMPERATURE].real);
-        if (!rounding_is_harmless(row_rounding(row, &test), &test)) return CAUSE_TOO_FINE;
-    }
-    return weighs_draft(task) && !row_draft_is_sound(row) ? CAUSE_DRAFT_PROBS : CAUSE_NONE;
-}
-
 // Unless the row's settings are `in_range`, its logits are never read.
 INLINE void run_row(Row *row, const Job *job, const Task *task, bool in_range) {
     start_protocol(row_protocol(row), task);
+    if (job->function == FUNCTION_BACKWARD) {
+        const Gradient gradient = gradient_of(job, task, in_range);
+        row_write_gradient(row, &gradient);
+        return;
+    }
+    if (job->function == FUNCTION_SHARD_SCORES) {
+        score_shards(row, job, task, in_range);
+        return;
+    }
     const float max = in_range ? row_max(row) : float_of(OUT_OF_RANGE_BITS);
-    const Cause cause = judge_row(row, job, task, max);
+    const Cause cause = judge_row(row, job, task, max, task->settings[ARG_TEMPERATURE].real);
+    if (SAVING_SHARDS >> job->function & 1) {
+        if (cause == CAUSE_TOO_FINE && row_worker(row) == 0)
+            report_bad_row(job, task->index.number, cause);
+        save_shard(row, job, task, max, cause);
+        return;
+    }
     Priority cut = KEEP_ALL;
     uint64_t offset = 0;
     if (cause == CAUSE_NONE) {

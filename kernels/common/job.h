@@ -63,6 +63,7 @@ typedef struct {
     bool seed_per_row;      // so a draw does not depend on the row's (or request's) number
     bool races;             // its one draw a row is a race, and not a walk in id order
     bool takes_fingerprint; // as each row's offset
+    bool raw;               // a step scores the row as it is, with no setting
     uint8_t axes;           // 1 to JOB_AXES
     // The words hold scalars, then arrays, then on a GPU the data of small host arrays.
     uint16_t first_array_word;
@@ -97,6 +98,9 @@ typedef struct {
 // ---- What the table says of an id --------------------------------------------------------------
 
 HOST_INLINE bool is_verifier(int function) { return VERIFYING >> function & 1; }
+
+HOST_INLINE bool is_step(int function) { return STEPS >> function & 1; }
+HOST_INLINE bool is_scoring(int function) { return SCORING >> function & 1; }
 
 HOST_INLINE Number default_number(int id) {
     Number number;

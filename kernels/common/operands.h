@@ -18,15 +18,28 @@
     X(LOG_SOFTMAX, "log_softmax") \
     X(LOGPROBS, "logprobs") \
     X(VERIFY_DRAFT, "verify_draft") \
-    X(VERIFY_TREE, "verify_tree")
+    X(VERIFY_TREE, "verify_tree") \
+    X(STEP, "step") \
+    X(BACKWARD, "logprobs_backward") \
+    /* The rest are private to the Python package, and may change with any release. */ \
+    X(STEP_AND_APPEND, "_step_and_append") \
+    X(SHARD_PEAKS, "_shard_peaks") \
+    X(SHARD_SUMS, "_shard_sums") \
+    X(SHARD_SCORES, "_shard_scores")
 
 // Sets of functions.
 #define IN(function) (1U << FUNCTION_##function)
 #define SOFTMAXES (IN(SOFTMAX) | IN(LOG_SOFTMAX))
 #define VERIFYING (IN(VERIFY_DRAFT) | IN(VERIFY_TREE))
-#define DRAWING (IN(SAMPLE) | VERIFYING)
-#define ROW_BY_ROW (IN(SAMPLE) | IN(MASKED_PROBS) | IN(MASK_LOGITS) | IN(LOGPROBS))
+#define STEPS (IN(STEP) | IN(STEP_AND_APPEND))
+#define SCORING (IN(LOGPROBS) | STEPS)
+#define DRAWING (IN(SAMPLE) | STEPS | VERIFYING)
+#define ROW_BY_ROW (IN(SAMPLE) | IN(MASKED_PROBS) | IN(MASK_LOGITS) | SCORING)
 #define FILTERING (ROW_BY_ROW | VERIFYING)
+#define SAVING_SHARDS (IN(SHARD_PEAKS) | IN(SHARD_SUMS))
+#define ON_COLUMNS (IN(BACKWARD) | SAVING_SHARDS | IN(SHARD_SCORES)) // any run of a row's
+#define EDITING (FILTERING | IN(BACKWARD) | SAVING_SHARDS)
+#define WITH_SCORES (SCORING | IN(SHARD_SCORES))
 
 // Traits beyond the public ones of sampler_trait, and the usual sets of both.
 #define IS_FILTER (1U << 16)
@@ -44,30 +57,34 @@
 // One number a row, of any real dtype.
 // X(id, name, functions, traits, default, range, summary)
 #define REAL_OPERANDS(X) \
-    X(TEMPERATURE, "temperature", FILTERING | SOFTMAXES, SETTING, 1.0, TEMPERATURE, \
+    X(TEMPERATURE, "temperature", FILTERING | SOFTMAXES | ON_COLUMNS, SETTING, 1.0, TEMPERATURE, \
       "divides the logits; 0 keeps only the most likely token.") \
     X(TOP_P, "top_p", FILTERING, FILTER, 1.0, ZERO_TO_ONE, \
       "keeps the fewest tokens whose probability reaches it; 1 is off.") \
     X(MIN_P, "min_p", FILTERING, FILTER, 0.0, ZERO_TO_ONE, \
       "keeps the tokens at least this likely, relative to the first; 0 is off.") \
-    X(REPETITION_PENALTY, "repetition_penalty", FILTERING, PENALTY, 1.0, DIVIDING_PENALTY, \
+    X(REPETITION_PENALTY, "repetition_penalty", EDITING, PENALTY, 1.0, DIVIDING_PENALTY, \
       "divides a positive logit, and multiplies a negative one, of each token in the history.") \
-    X(FREQUENCY_PENALTY, "frequency_penalty", FILTERING, PENALTY, 0.0, SUBTRACTED_PENALTY, \
+    X(FREQUENCY_PENALTY, "frequency_penalty", EDITING, PENALTY, 0.0, SUBTRACTED_PENALTY, \
       "subtracted from a token's logit for each time that it follows the prompt.") \
-    X(PRESENCE_PENALTY, "presence_penalty", FILTERING, PENALTY, 0.0, SUBTRACTED_PENALTY, \
+    X(PRESENCE_PENALTY, "presence_penalty", EDITING, PENALTY, 0.0, SUBTRACTED_PENALTY, \
       "subtracted once from the logit of each token that follows the prompt.") \
     X(UNIFORM, "uniform", IN(SAMPLE), PER_ROW | SHOWS_NONE, 0.0, UNIFORM, \
       "the random number itself, in [0, 1), in place of seed and offset.") \
     X(SINK, "sink", SOFTMAXES, PER_ROW | SHOWS_NONE, -INFINITY, LOGIT, \
-      "one more logit in each row, not divided by the temperature and left out of the result.")
+      "one more logit in each row, not divided by the temperature and left out of the result.") \
+    X(GRAD_LOGPROB, "grad_logprob", IN(BACKWARD), PER_ROW, 0.0, ANY, \
+      "the loss's gradient with respect to each row's logprob.") \
+    X(GRAD_ENTROPY, "grad_entropy", IN(BACKWARD), PER_ROW, 0.0, ANY, \
+      "the same for its entropy.")
 
 // One number a row, of any integer dtype. The columns are the same.
 #define INTEGER_OPERANDS(X) \
     X(TOP_K, "top_k", FILTERING, FILTER, 0, ANY, \
       "keeps the k most likely tokens; 0 is off.") \
-    X(HISTORY_LENGTH, "history_length", FILTERING, EDIT | SHOWS_NONE, 0, WITHIN_HISTORY, \
+    X(HISTORY_LENGTH, "history_length", EDITING, EDIT | SHOWS_NONE, 0, WITHIN_HISTORY, \
       "how many of the history's first ids count; all by default.") \
-    X(PROMPT_LENGTH, "prompt_length", FILTERING, EDIT, 0, WITHIN_HISTORY, \
+    X(PROMPT_LENGTH, "prompt_length", EDITING, EDIT, 0, WITHIN_HISTORY, \
       "how many of the history's first ids are the prompt.") \
     X(SEED, "seed", DRAWING, \
       SAMPLER_FOR_ALL_ROWS | SAMPLER_BY_SLOT | SAMPLER_WRAPS | SHOWS_NONE, 0, ANY, \
@@ -76,27 +93,31 @@
       "the position being generated; by default a fingerprint of the row.") \
     X(INVALID_TOKEN, "invalid_token", DRAWING, PER_ROW | SHOWS_NONE, -1, FITS_TOKENS, \
       "the token of a bad row. Without it, that is -1 on a GPU and an error on the host.") \
-    X(TOKEN, "tokens", IN(LOGPROBS), LEADING | PER_ROW, -1, LABEL, \
+    X(TOKEN, "tokens", IN(LOGPROBS) | ON_COLUMNS, LEADING | PER_ROW, -1, LABEL, \
       "the token to score in each row. -1 scores NaN, and the ignored label, -100, scores 0.") \
-    X(INDICES, "indices", ROW_BY_ROW, IS_MAP | SHOWS_NONE, 0, ROW_OF_LOGITS, \
+    X(FIRST_ID, "first_id", ON_COLUMNS, SAMPLER_FOR_ALL_ROWS | SHOWS_NONE, 0, FIRST_ID, \
+      "the first column's id, for a part of the rows. Only tokens then holds whole rows' ids.") \
+    X(INDICES, "indices", ROW_BY_ROW | IN(BACKWARD), IS_MAP | SHOWS_NONE, 0, ROW_OF_LOGITS, \
       "output row b reads row indices[b] of 2-D logits.") \
-    X(SLOTS, "slots", FILTERING, IS_MAP | SHOWS_NONE, 0, SLOT, \
+    X(SLOTS, "slots", EDITING, IS_MAP | SHOWS_NONE, 0, SLOT, \
       "output row b reads its filters, seed, bias and penalties at slots[b].")
 
 // One vector a row. Its length is a Length, and the range is that of its entries.
 // X(id, name, functions, traits, dtypes, length, range, summary)
 #define VECTOR_OPERANDS(X) \
-    X(LOGITS, "logits", ROW_BY_ROW, LEADING | SAMPLER_BY_POSITION, REALS, ROW, ANY, \
+    X(LOGITS, "logits", ROW_BY_ROW | ON_COLUMNS, LEADING | SAMPLER_BY_POSITION, REALS, ROW, ANY, \
       "scores [..., V]. A row is the last axis.") \
-    X(BIAS, "bias", FILTERING, EDIT, BIASES, ROW_OR_ANY_WITH_IDS, ANY, \
+    X(SAVED, "saved", ON_COLUMNS & ~IN(SHARD_PEAKS), LEADING, INT64, SAVED, ANY, \
+      "what logprobs or step wrote to out_saved.") \
+    X(BIAS, "bias", EDITING, EDIT, BIASES, ROW_OR_ANY_WITH_IDS, ANY, \
       "added first: [..., V], values for bias_ids, a dict {id: value}, or one dict a row.") \
-    X(BIAS_IDS, "bias_ids", FILTERING, EDIT, INTEGERS, THAT_OF_BIAS, TOKEN, \
+    X(BIAS_IDS, "bias_ids", EDITING, EDIT, INTEGERS, THAT_OF_BIAS, TOKEN, \
       "the ids [..., n] of bias's values, padded with -1.") \
-    X(HISTORY, "history", FILTERING, EDIT | SAMPLER_PADDED, INTEGERS, ANY, TOKEN_OR_PLACEHOLDER, \
+    X(HISTORY, "history", EDITING, EDIT | SAMPLER_PADDED, INTEGERS, ANY, TOKEN_OR_PLACEHOLDER, \
       "the ids [..., L] that penalties see, or ragged lists. Negative ones are skipped.") \
-    X(ALLOWED, "allowed", FILTERING, BAN, MASKS, ANY, ANY, \
+    X(ALLOWED, "allowed", EDITING, BAN, MASKS, ANY, ANY, \
       "booleans [..., V], or a grammar's int32 bitmask [..., ceil(V / 32)]. Bans the rest.") \
-    X(ALLOWED_IDS, "allowed_ids", FILTERING, BAN | SAMPLER_PADDED, ALLOWED_IDS, ANY, TOKEN, \
+    X(ALLOWED_IDS, "allowed_ids", EDITING, BAN | SAMPLER_PADDED, ALLOWED_IDS, ANY, TOKEN, \
       "ids [..., n] padded with -1, or ragged lists. Bans the rest, and never reads them.") \
     X(DRAFT_TOKENS, "draft_tokens", VERIFYING, LEADING | SAMPLER_PADDED, INTEGERS, DRAFT, \
       TOKEN, "[B, K], or ragged lists. A -1 ends a draft.") \
@@ -110,20 +131,24 @@
 #define RESULTS(X) \
     X(TOKENS, "out", IN(SAMPLE), SAMPLER_BY_POSITION, TOKEN_IDS, DRAWS, INT64, \
       "an array to write the tokens into.") \
-    X(DENSE, "out", IN(MASKED_PROBS) | IN(MASK_LOGITS) | SOFTMAXES, 0, FLOATS, ROW, DENSE, \
-      "an array to write the result into. Without indices it may be the input.") \
-    X(LOGPROB, "logprob", IN(LOGPROBS), SAMPLER_RETURNED, FLOAT32, NONE, FLOAT32, \
+    X(DENSE, "out", IN(MASKED_PROBS) | IN(MASK_LOGITS) | SOFTMAXES | IN(BACKWARD), 0, FLOATS, ROW, \
+      DENSE, "an array to write the result into. Without indices it may be the input.") \
+    X(LOGPROB, "logprob", WITH_SCORES, SAMPLER_RETURNED, FLOAT32, NONE, FLOAT32, \
       "the token's; -inf if it is not kept.") \
-    X(RANK, "rank", IN(LOGPROBS), SAMPLER_RETURNED, INT64, NONE, INT64, \
+    X(RANK, "rank", WITH_SCORES, SAMPLER_RETURNED, INT64, NONE, INT64, \
       "the token's place by logit, from 1.") \
-    X(COUNT, "kept", IN(LOGPROBS), SAMPLER_RETURNED, INT64, NONE, INT64, \
+    X(COUNT, "kept", WITH_SCORES, SAMPLER_RETURNED, INT64, NONE, INT64, \
       "the number of tokens kept.") \
     X(NODES, "nodes", IN(VERIFY_TREE), SAMPLER_RETURNED | SAMPLER_BY_POSITION, INT64, NONE, INT64, \
       "[B, N]: the nodes that drew them, padded with -1.") \
-    X(TOP_IDS, "top_ids", IN(LOGPROBS), SAMPLER_RETURNED, INT64, TOP_N, INT64, \
+    X(ENTROPY, "entropy", WITH_SCORES, SAMPLER_RETURNED, FLOAT32, NONE, FLOAT32, \
+      "of the distribution, in nats.") \
+    X(TOP_IDS, "top_ids", SCORING, SAMPLER_RETURNED, INT64, TOP_N, INT64, \
       "the first top_n kept tokens, padded with -1.") \
-    X(TOP_LOGPROBS, "top_logprobs", IN(LOGPROBS), SAMPLER_RETURNED, FLOAT32, TOP_N, FLOAT32, \
-      "theirs, padded with -inf.")
+    X(TOP_LOGPROBS, "top_logprobs", SCORING, SAMPLER_RETURNED, FLOAT32, TOP_N, FLOAT32, \
+      "theirs, padded with -inf.") \
+    X(SAVED, "out_saved", SCORING | SAVING_SHARDS, 0, INT64, SAVED, INT64, \
+      "an int64 array [..., 7] to fill with what logprobs_backward needs.")
 
 // One value for a whole call, from `least` to `most`. Text is one of ORDERS.
 // X(id, name, functions, kind, default, its text, least, most, summary)
@@ -138,8 +163,16 @@
       "also returns the float32 distribution that was drawn from.") \
     X(NUM_SAMPLES, "num_samples", IN(SAMPLE), COUNT, 0, "None", 1, INT32_MAX, \
       "draws this many times from each row, along a new last axis.") \
-    X(TOP_N, "top_n", IN(LOGPROBS), COUNT, 0, "0", 0, INT32_MAX, \
-      "how many of the first kept tokens to list.")
+    X(TOP_N, "top_n", SCORING, COUNT, 0, "0", 0, INT32_MAX, \
+      "how many of the first kept tokens to list.") \
+    X(FIRST_ROW, "first_row", IN(SAMPLE) | IN(STEP), COUNT, 0, "0", 0, INT32_MAX, \
+      "the first row's number, so that part of a batch draws with one seed as the whole does.") \
+    X(EMIT_ENTROPY, "emit_entropy", IN(LOGPROBS), FLAG, 0, "False", 0, 1, \
+      "returns (the named tuple, entropy).") \
+    X(GRAD_IN_PLACE, "grad_in_place", IN(LOGPROBS) | IN(STEP), FLAG, 0, "False", 0, 1, \
+      "lets PyTorch's backward pass write the gradient over the logits, to save their size.") \
+    X(RAW, "raw", STEPS, FLAG, 0, "False", 0, 1, \
+      "scores by the logits as they are, before edits, temperature and filters.")
 
 #define ORDERS(X) \
     X(JOINT, "joint") X(VLLM, "vllm") X(TRANSFORMERS, "transformers") X(LLAMA_CPP, "llama.cpp")
@@ -154,6 +187,10 @@
       "the target model's after each node, [B, N, V]. Node 0 is the root.") \
     X(ARG_DRAFT_TOKENS, "draft_tokens", IN(VERIFY_TREE), 0, INTEGERS, \
       "each node's, [B, N], or ragged lists. The root's is ignored.") \
+    X(ARG_HISTORY, "history", IN(STEP_AND_APPEND), 0, TOKEN_IDS, "gets each token appended.") \
+    X(ARG_HISTORY_LENGTH, "history_length", IN(STEP_AND_APPEND), 0, TOKEN_IDS, "grows by one.") \
+    X(ARG_OFFSET, "offset", IN(STEP_AND_APPEND), SAMPLER_BY_SLOT, INTEGERS, "a table.") \
+    X(OUT_TOKENS, "tokens", STEPS, SAMPLER_RETURNED, TOKEN_IDS, "those that sample draws.") \
     X(OUT_DENSE, "out_dist", IN(SAMPLE), 0, FLOATS, \
       "an array to write the distribution into. Without indices it may be the logits.") \
     X(OUT_TOKENS, "tokens", IN(VERIFY_DRAFT), SAMPLER_RETURNED, INT64, \
@@ -179,7 +216,10 @@
     X(SUBTRACTED_PENALTY, job_has(job, ARG_HISTORY) ? fabsf(real) <= FLT_MAX : real == 0.0F, 0, \
       job_has(job, ARG_HISTORY) ? "finite" : "0" WITHOUT_HISTORY) \
     X(WITHIN_HISTORY, (uint64_t)number.integer <= (uint64_t)limit, \
-      job_array(job, ARG_HISTORY)->length, "in [0, %lld], the length of history") \
+      job_array(job, ARG_HISTORY)->length - (job->function == FUNCTION_STEP_AND_APPEND), \
+      "in [0, %lld], the length of history") \
+    X(FIRST_ID, (uint64_t)number.integer <= (uint64_t)limit, MAX_ROW_LENGTH - job->row_length, \
+      "in [0, %lld], as rows end at 2^24") \
     X(FITS_TOKENS, \
       job_array(job, OUT_TOKENS)->dtype != SAMPLER_INT32 || \
           number.integer == (int32_t)number.integer, 0, "within int32, the dtype of out") \
@@ -193,13 +233,17 @@
       "a token id in [0, %lld), or negative") \
     X(TREE, true, 0, "-1 or an earlier node") /* tree.h tests whole trees */ \
     X(LABEL, (number.integer >= -1 && number.integer < limit) || number.integer == IGNORED_LABEL, \
-      job->row_length, "-100, -1 or a token id in [0, %lld)")
+      job_has(job, ARG_FIRST_ID) ? MAX_ROW_LENGTH : job->row_length, \
+      "-100, -1 or a token id in [0, %lld)")
 
 #define WITHOUT_HISTORY " without history, the ids of the tokens to penalise"
 
 // clang-format on
 
-enum { IGNORED_LABEL = -100 }; // PyTorch's losses skip it
+enum {
+    IGNORED_LABEL = -100, // PyTorch's losses skip it
+    SAVED_WORDS = 7,      // see sums.h
+};
 
 #define AS_FUNCTION(id, ...) FUNCTION_##id,
 #define AS_ORDER(id, ...) ORDER_##id,

@@ -8,12 +8,14 @@
 #ifndef SAMPLER_COMMON_PRIMITIVES_H
 #define SAMPLER_COMMON_PRIMITIVES_H
 
+#include "gradient.h"
 #include "observer.h"
 #include "output.h"
 #include "philox.h"
 #include "priority.h"
 #include "protocol.h"
 #include "rounding.h"
+#include "sums.h"
 #include "task.h"
 
 // The NaN that stands for a setting or id out of range. Its key is the largest of all.
@@ -64,6 +66,9 @@ INLINE void record_bad_row(uint64_t *first_bad_row, uint64_t record);
 INLINE float backend_max(Row *row);
 INLINE RoundingErrors backend_rounding(Row *row, const RoundingTest *test);
 INLINE uint64_t backend_total(Row *row, Measure measure, Priority cut, bool is_kept_set);
+INLINE Sums backend_sums(Row *row, const SumsQuery *query);
+INLINE uint64_t backend_broadcast(Row *row, uint64_t word);
+INLINE bool backend_forget_edits(Row *row);
 INLINE Bounds backend_estimate(Row *row, Measure measure, uint64_t share, Priority within);
 INLINE bool backend_splits(const Row *row, Measure measure);
 INLINE Split backend_split(Row *row, Measure measure, Priority cut, Effort effort);
@@ -78,6 +83,7 @@ INLINE void backend_draw(Row *row, Measure measure, Priority cut, uint64_t total
 INLINE bool backend_draw_early(Row *row, Measure measure, Priority cut, const Randomness *random);
 INLINE void backend_write(Row *row, const Output *output, Priority cut);
 INLINE void backend_write_top(Row *row, const Output *output, int count);
+INLINE void backend_write_gradient(Row *row, const Gradient *gradient);
 
 // ---- Reduce ------------------------------------------------------------------------------------
 
@@ -107,6 +113,26 @@ INLINE uint64_t row_total(Row *row, Measure measure, Priority cut, bool is_kept_
     if (is_kept_set) note_kept_total(row_protocol(row), measure, cut, total);
     if (cut == KEEP_ALL && is_plain_weight(measure)) OBSERVE(row, OBSERVED_WHOLE_TOTAL, total);
     return total;
+}
+
+// The weights may be relative to a maximum above the row's own.
+INLINE Sums row_sums(Row *row, const SumsQuery *query) {
+    use_open_row(row_protocol(row));
+    ASSERT(query->weights.kind == MEASURE_LOGITS);
+    ASSERT(query->cut >= KEEP_ALL && (query->ahead >= query->cut || query->ahead == AHEAD_OF_ALL));
+    return backend_sums(row, query);
+}
+
+// Gives every worker the first one's word. A branch may then depend on it.
+INLINE uint64_t row_broadcast(Row *row, uint64_t word) { return backend_broadcast(row, word); }
+
+// Makes the row the caller's own again, right after a broadcast. Returns whether that changed it,
+// and if so it starts anew with row_max.
+INLINE bool row_forget_edits(Row *row) {
+    use_open_row(row_protocol(row));
+    const bool had_edits = backend_forget_edits(row);
+    if (had_edits) set_stage(row_protocol(row), ROW_UNREAD);
+    return had_edits;
 }
 
 // Bounds on the weight of the whole row. They are for a search that aims at `share` of it, in
@@ -223,10 +249,22 @@ INLINE void row_write_top(Row *row, const Output *output, int count) {
     backend_write_top(row, output, count);
 }
 
+// Fills the dense result. It needs no row_max, and is all that happens to its row.
+INLINE void row_write_gradient(Row *row, const Gradient *gradient) {
+    Protocol *protocol = row_protocol(row);
+    ASSERT(protocol->stage == ROW_UNREAD && has_operand(protocol, OUT_DENSE));
+    ASSERT(gradient->token < operand_length(protocol, ARG_LOGITS));
+    backend_write_gradient(row, gradient);
+    set_stage(protocol, ROW_FINISHED);
+}
+
 // Only a row that changed can give an id out of range.
+INLINE int id_within_row(const Task *task, int id) {
+    return (uint32_t)id < (uint32_t)task_strip(task, ARG_LOGITS)->length ? id : 0;
+}
+
 INLINE void write_token(const Task *task, int draw, int id) {
-    const bool in_range = (uint32_t)id < (uint32_t)task_strip(task, ARG_LOGITS)->length;
-    strip_set_integer(task_strip(task, OUT_TOKENS), draw, in_range ? id : 0);
+    strip_set_integer(task_strip(task, OUT_TOKENS), draw, id_within_row(task, id));
 }
 
 INLINE void write_top_padding(const Task *task, int place, float logprob) {

@@ -51,7 +51,8 @@ INLINE void reset_row(Row *row) {
     row->list.floor = NOTHING_LISTED;
     row->patches.count = 0;
     row->stored_weights = NULL;
-    row->has_dense_bias = has_dense_bias(row->task);
+    row->has_dense_bias = has_dense_bias(row->task) && !row->ignores_edits;
+    row->is_all_listed = row->has_few_ids && !row->ignores_edits;
 }
 
 // Readies the loader. Returns false if an id is out of range.
@@ -65,6 +66,8 @@ INLINE bool open_row(Row *row) {
             (Strip){(char *)row->packed, sizeof(float), row->length, SAMPLER_FLOAT32, true, false};
     }
     row->is_buffered = row->has_dense_bias || !is_packed_floats(&row->logits);
+    row->hides_tokens = false;
+    if (row->ignores_edits) return true;
     const bool sparse = has_sparse_edits(task);
     const bool has_ids = task_strip(task, ARG_ALLOWED_IDS)->given;
     row->hides_tokens = sparse || has_ids || task_strip(task, ARG_ALLOWED)->given;

@@ -151,7 +151,13 @@ static float find_max(Row *row) {
 
 INLINE float backend_max(Row *row) {
     reset_row(row);
-    return row->max = row->is_all_listed ? list_allowed(row) : find_max(row);
+    row->max = row->is_all_listed ? list_allowed(row) : find_max(row);
+    row->ignores_edits = false;
+    return row->max;
+}
+
+INLINE bool backend_forget_edits(Row *row) {
+    return row->ignores_edits = row->is_all_listed || row->hides_tokens || row->has_dense_bias;
 }
 
 INLINE RoundingErrors backend_rounding(Row *row, const RoundingTest *test) {

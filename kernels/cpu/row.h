@@ -95,6 +95,8 @@ struct Row {
     ptrdiff_t upcoming_bytes; // that are left to prefetch
     bool has_dense_bias;
     bool is_buffered;   // a dense bias or a conversion makes each chunk pass through a buffer
+    bool has_few_ids;   // as allowed_ids
+    bool ignores_edits; // from row_forget_edits to the next row_max
     bool is_all_listed; // under a few allowed_ids: the shortlist is all there is of the row
     bool hides_tokens;
     uint64_t *visible; // if so, a bit for each id that is neither banned nor patched
@@ -180,8 +182,9 @@ INLINE bool allocate_row(Row *row, const Job *job) {
     const int token_bytes = element_bytes(job_array(job, ARG_LOGITS)->dtype) +
                             element_bytes(job_array(job, OUT_DENSE)->dtype);
     row->fits_cache = job_rows(job) * row->length <= USABLE_CACHE_BYTES / token_bytes;
-    row->is_all_listed = job_has(job, ARG_ALLOWED_IDS) &&
-                         job_array(job, ARG_ALLOWED_IDS)->length <= row->length / TOKENS_PER_LISTED;
+    row->ignores_edits = false;
+    row->has_few_ids = job_has(job, ARG_ALLOWED_IDS) &&
+                       job_array(job, ARG_ALLOWED_IDS)->length <= row->length / TOKENS_PER_LISTED;
     row->upcoming_bytes = 0;
     row->drafts = (Drafts){0};
     char *memory = sampler_thread_scratch(lay_out(row, job, NULL));
@@ -219,6 +222,11 @@ INLINE int row_workers(const Row *row) {
 INLINE int row_worker(const Row *row) {
     (void)row;
     return 0;
+}
+
+INLINE uint64_t backend_broadcast(Row *row, uint64_t word) {
+    (void)row;
+    return word;
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): the builtin writes through it

@@ -4,10 +4,12 @@
 
 #include "draw.h"
 #include "fingerprint.h"
+#include "gradient.h"
 #include "maximum.h"
 #include "race.h"
 #include "short_rows.h"
 #include "split.h"
+#include "sums.h"
 #include "write.h"
 
 #include "../common/functions.h"
@@ -64,7 +66,7 @@ INLINE bool run_rows(const Job *job, int64_t begin, int64_t end) {
         const RowIndex index = unmapped_row(job, number);
         RowIndex next = index;
         advance_row(job, &next);
-        const bool has_next = next.number < end && !row.is_all_listed && map_row(job, &next);
+        const bool has_next = next.number < end && !row.has_few_ids && map_row(job, &next);
         row.upcoming = has_next ? operand_address(job, ARG_LOGITS, &next) : NULL;
         row.upcoming_bytes = has_next ? row.length * job_array(job, ARG_LOGITS)->step : 0;
         run_output_row(&row, job, &task, index);

@@ -3,8 +3,10 @@
 #define SAMPLER_CUDA_ROW_KERNEL_CUH
 
 #include "draw.cuh"
+#include "gradient.cuh"
 #include "maximum.cuh"
 #include "race.cuh"
+#include "sums.cuh"
 #include "write.cuh"
 
 #include "../common/functions.h"

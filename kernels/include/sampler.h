@@ -94,8 +94,8 @@ typedef struct {
 typedef struct sampler_call sampler_call;
 
 // The function is "sample", "masked_probs", "mask_logits", "softmax", "log_softmax", "logprobs",
-// "verify_draft" or "verify_tree". Returns NULL only for lack of memory, which every function below
-// then reports.
+// "logprobs_backward", "step", "verify_draft" or "verify_tree". Returns NULL only for lack of
+// memory, which every function below then reports.
 SAMPLER_API sampler_call *sampler_new_call(const char *function);
 SAMPLER_API void sampler_free_call(sampler_call *call);
 // Makes the call as good as new, and is quicker than making another.
@@ -108,8 +108,11 @@ SAMPLER_API sampler_status sampler_reset_call(sampler_call *call, const char *fu
 //
 //     sample                      "out", int32 or int64; and "out_dist" if wanted
 //     masked_probs, mask_logits,
-//     softmax, log_softmax        "out"
-//     logprobs                    "logprob", "rank", "kept"; with top_n, "top_ids", "top_logprobs"
+//     softmax, log_softmax,
+//     logprobs_backward           "out"
+//     logprobs                    "logprob", "rank", "kept"; with top_n, "top_ids", "top_logprobs";
+//                                 and "entropy" and "out_saved" if wanted
+//     step                        "tokens", "entropy", and the others of logprobs
 //     verify_draft                "tokens", "count"
 //     verify_tree                 "tokens", "count", "nodes"
 SAMPLER_API sampler_status sampler_set_array(sampler_call *call, const char *name,
@@ -129,6 +132,10 @@ enum { SAMPLER_CPU = -2, SAMPLER_ANY_GPU = -1 }; // the latter is the logits', o
 SAMPLER_API sampler_status sampler_set_device(sampler_call *call, int device);
 // A cudaStream_t of the GPU that works; without one, the legacy default stream.
 SAMPLER_API sampler_status sampler_set_stream(sampler_call *call, void *stream);
+
+// Until the call is reset, values in host arrays are treated as a GPU's are: one that is out of
+// range makes its row bad, and does not refuse the call.
+SAMPLER_API sampler_status sampler_skip_value_checks(sampler_call *call);
 
 // Between pieces of a long run, each some hundredths of a second, the running thread asks
 // `should_stop`. NULL removes it.
@@ -209,7 +216,8 @@ typedef struct {
     const char *summary;
 } sampler_parameter;
 
-// The functions' names, and each one's arguments and results. NULL past the last.
+// The functions' names, and each one's arguments and results. NULL past the last. A name that
+// starts with an underscore is private to the Python package.
 SAMPLER_API const char *sampler_function_at(int index);
 SAMPLER_API const sampler_parameter *sampler_parameter_at(const char *function, int index);
 

@@ -11,15 +11,17 @@ import torch
 from torch import Tensor
 
 import sampler
-from sampler import Logprobs, Verified, VerifiedTree
+from sampler import Logprobs, Step, Verified, VerifiedTree
 
 __all__ = [
     "log_softmax",
     "logprobs",
+    "logprobs_backward",
     "mask_logits",
     "masked_probs",
     "sample",
     "softmax",
+    "step",
     "verify_draft",
     "verify_tree",
 ]
@@ -68,6 +70,11 @@ def _fake_logprobs(logits: Tensor, given: _Given) -> list[Tensor]:
     return [logits.new_empty(shape, dtype=dtype) for shape, dtype in parts]
 
 
+def _fake_step(logits: Tensor, given: _Given) -> list[Tensor]:
+    logprob, rank, kept, *top = _fake_logprobs(logits, given)
+    return [rank.clone(), logprob, rank, kept, logprob.clone(), *top]
+
+
 def _fake_verify_draft(logits: Tensor, _: _Given) -> list[Tensor]:
     return [logits.new_empty(logits.shape[:axes], dtype=torch.int64) for axes in (2, 1)]
 
@@ -99,6 +106,8 @@ _define("mask_logits", _fake_mask_logits)
 _define("softmax", _fake_dense)
 _define("log_softmax", _fake_dense)
 _define("logprobs", _fake_logprobs)
+_define("logprobs_backward", _fake_dense)
+_define("step", _fake_step)
 _define("verify_draft", _fake_verify_draft)
 _define("verify_tree", _fake_verify_tree)
 
@@ -164,6 +173,18 @@ def log_softmax(x: Tensor, **options: Any) -> Tensor:
 def logprobs(logits: Tensor, tokens: Tensor, **options: Any) -> Logprobs[Tensor]:
     """`sampler.logprobs`."""
     return Logprobs(*torch.ops.sampler.logprobs(*_pack(logits, options | {"tokens": tokens})))
+
+
+def logprobs_backward(logits: Tensor, tokens: Tensor, saved: Tensor, **options: Any) -> Tensor:
+    """`sampler.logprobs_backward`."""
+    given = options | {"tokens": tokens, "saved": saved}
+    results: list[Tensor] = torch.ops.sampler.logprobs_backward(*_pack(logits, given))
+    return results[0]
+
+
+def step(logits: Tensor, **options: Any) -> Step[Tensor]:
+    """`sampler.step`."""
+    return Step(*torch.ops.sampler.step(*_pack(logits, _seeded(logits, options))))
 
 
 def verify_draft(

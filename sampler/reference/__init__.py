@@ -2,7 +2,8 @@
 
 They take and refuse the same arguments, and copy arrays to NumPy. `device` and `stream` have no
 effect. Real results are float64, unless `out` asks for another type.
-The mathematics is in `_row.py` and `_draw.py`; this file only gathers the rows' results.
+The mathematics is in `_row.py`, `_draw.py` and `_gradient.py`; this file only gathers the rows'
+results.
 """
 
 from dataclasses import replace
@@ -15,15 +16,18 @@ from .._lists import as_numpy
 from ._batch import Batch, as_array, bad_row
 from ._checks import checked
 from ._draw import race, random_numbers, verify, walk
+from ._gradient import gradient, saved_words
 from ._row import NOTHING_TO_KEEP, Ids, Reals, Row, Settings
 
 __all__ = [
     "log_softmax",
     "logprobs",
+    "logprobs_backward",
     "mask_logits",
     "masked_probs",
     "sample",
     "softmax",
+    "step",
     "verify_draft",
     "verify_tree",
 ]
@@ -39,6 +43,18 @@ class Logprobs(NamedTuple):
     logprob: Reals
     rank: Ids
     kept: Ids
+    top_ids: Ids
+    top_logprobs: Reals
+
+
+class Step(NamedTuple):
+    """The result of `step`."""
+
+    tokens: Ids
+    logprob: Reals
+    rank: Ids
+    kept: Ids
+    entropy: Reals
     top_ids: Ids
     top_logprobs: Reals
 
@@ -138,29 +154,91 @@ def softmax(x: Any, *, out: Array | None = None, **settings: Any) -> Array:
     return _deliver(np.exp(log_softmax(x, **settings)), out)
 
 
+def _unscored(batch: Batch, tokens: Ids, top_n: int | None) -> Step:
+    """Scores as a bad row has them."""
+    top = top_n or 0
+    logprob = np.where(tokens == IGNORED_LABEL, 0.0, np.nan)
+    numbers = batch.full(0), batch.full(0), batch.full(np.nan)
+    return Step(tokens, logprob, *numbers, batch.full(-1, top), batch.full(np.nan, top))
+
+
+def _score(scores: Step, at: tuple[int, ...], row: Row, out_saved: Array | None) -> None:
+    token = int(scores.tokens[at])
+    if out_saved is not None:
+        out_saved[at] = saved_words(row, token)
+    if row.fault:
+        return
+    if token >= 0:
+        scores.logprob[at], scores.rank[at] = row.log_dist[token], row.rank(token)
+    scores.kept[at], scores.entropy[at] = row.kept.size, row.entropy
+    top = row.kept[: scores.top_ids.shape[-1]]
+    scores.top_ids[at][: top.size] = top
+    scores.top_logprobs[at] = -np.inf
+    scores.top_logprobs[at][: top.size] = row.log_dist[top]
+
+
 @checked
-def logprobs(logits: Any, tokens: Any, *, top_n: int | None = 0, **settings: Any) -> Logprobs:
+def logprobs(
+    logits: Any,
+    tokens: Any,
+    *,
+    top_n: int | None = 0,
+    emit_entropy: bool | None = False,
+    out_saved: Array | None = None,
+    **settings: Any,
+) -> Any:
     """Score one token a row under the distribution that `sample` would draw from."""
     batch = Batch(logits, settings)
-    tokens = np.broadcast_to(
-        batch.per_row(as_array(as_numpy(tokens, "tokens"), np.int64)), batch.shape
-    )
-    top_n = top_n or 0
-    logprob, rank, kept = batch.full(np.nan), batch.full(0), batch.full(0)
-    top_ids, top_logprobs = batch.full(-1, top_n), batch.full(-np.inf, top_n)
+    scores = _unscored(batch, batch.numbers(tokens, "tokens", np.int64), top_n)
     for at, row in batch:
-        if row.fault:
-            top_logprobs[at] = np.nan
-            continue
-        if tokens[at] >= 0:
-            logprob[at] = row.log_dist[tokens[at]]
-            rank[at] = np.argmax(row.ranking == tokens[at]) + 1
-        kept[at] = row.kept.size
-        top = row.kept[:top_n]
-        top_ids[at][: top.size] = top
-        top_logprobs[at][: top.size] = row.log_dist[top]
-    logprob[tokens == IGNORED_LABEL] = 0
-    return Logprobs(logprob, rank, kept, top_ids, top_logprobs)
+        _score(scores, at, row, out_saved)
+    named = Logprobs(scores.logprob, scores.rank, scores.kept, scores.top_ids, scores.top_logprobs)
+    return (named, scores.entropy) if emit_entropy else named
+
+
+@checked
+def step(
+    logits: Any,
+    *,
+    top_n: int | None = 0,
+    raw: bool | None = False,
+    out_saved: Array | None = None,
+    **settings: Any,
+) -> Step:
+    """Draw a token from each row, and score it."""
+    batch = Batch(logits, settings)
+    scores = _unscored(batch, batch.full(-1), top_n)
+    for at, row in batch:
+        scores.tokens[at] = _bad_token(at, row.settings, row.fault) if row.fault else race(row)
+        _score(scores, at, Row(row.logits, Settings()) if raw and not row.fault else row, out_saved)
+    return scores
+
+
+@checked
+def logprobs_backward(
+    logits: Any,
+    tokens: Any,
+    saved: Any,
+    *,
+    grad_logprob: Any = 0.0,
+    grad_entropy: Any = 0.0,
+    first_id: Any = None,
+    out: Array | None = None,
+    **settings: Any,
+) -> Array:
+    """The gradient of each row's logprob and entropy, with its kept set held constant."""
+    batch = Batch(logits, settings)
+    saved = as_numpy(saved, "saved")
+    tokens = batch.numbers(tokens, "tokens", np.int64)
+    first_id = batch.numbers(first_id, "first_id", np.int64)
+    of_logprob = np.where(tokens >= 0, batch.numbers(grad_logprob, "grad_logprob", np.float32), 0)
+    of_entropy = batch.numbers(grad_entropy, "grad_entropy", np.float32)
+    result = batch.full(0.0, batch.length)
+    for at, row in batch:
+        if of_logprob[at] or of_entropy[at]:
+            ids = first_id[at] + np.arange(batch.length)
+            result[at] = gradient(row, saved[at], ids, tokens[at], of_logprob[at], of_entropy[at])
+    return _deliver(result, out)
 
 
 def _at_node(request: Settings, node: int, path: Ids) -> Settings:

@@ -65,6 +65,11 @@ class Batch:
         """Drop the one more axis of length 1 that a numeric setting may end in."""
         return numbers.squeeze(-1) if numbers.ndim > len(self.shape) else numbers
 
+    def numbers(self, value: Any, name: str, dtype: type) -> NDArray[Any]:
+        """A number for every output row, from an argument that is no setting. None is 0."""
+        numbers = as_array(0 if value is None else as_numpy(value, name), dtype)
+        return np.broadcast_to(self.per_row(numbers), self.shape)
+
     def _table(self, name: str, value: Any) -> NDArray[Any]:
         """An argument with an entry for every output row."""
         _, kind, traits, _ = PARAMETERS[name]
@@ -93,7 +98,8 @@ class Batch:
         for name, table in self.tables.items():
             values[name] = table[at] if PARAMETERS[name].kind == Kind.VECTOR else table.item(at)
         if np.ndim(self.given["seed"]) == 0:
-            values["subsequence"] = int(np.ravel_multi_index(at, self.shape))
+            first_row = self.given.get("first_row", 0)
+            values["subsequence"] = first_row + int(np.ravel_multi_index(at, self.shape))
         return Settings(**values)
 
     def __iter__(self) -> Iterator[tuple[tuple[int, ...], Row]]:

@@ -1,6 +1,6 @@
 """What happens to one row: edits, ranking, filters and probabilities."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -183,6 +183,24 @@ class Row:
     def dist(self) -> Reals:
         """The filtered distribution; NaN for a bad row."""
         return np.exp(self.log_dist)
+
+    @cached_property
+    def entropy(self) -> float:
+        """Of the filtered distribution, in nats."""
+        likely = self.dist > 0
+        return float(0 - np.sum(self.dist[likely] * self.log_dist[likely]))
+
+    def slopes(self) -> Reals:
+        """The derivative of each edited logit. It is 1 but for the repetition penalty."""
+        settings = self.settings
+        biased = edit(self.logits, replace(settings, history=_no_ids()))
+        repetition = settings.repetition_penalty
+        seen = np.isin(np.arange(biased.size), settings.counted_history)
+        return np.where(seen, np.where(biased > 0, 1 / repetition, repetition), 1)
+
+    def rank(self, token: int) -> int:
+        """The token's place in the ranking, from 1."""
+        return int(np.argmax(self.ranking == token)) + 1
 
     @np.errstate(divide="ignore")
     def log_softmax(self) -> Reals:

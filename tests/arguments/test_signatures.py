@@ -26,6 +26,8 @@ LEADING = {
     sampler.softmax: (LOGITS,),
     sampler.log_softmax: (LOGITS,),
     sampler.logprobs: (LOGITS, 1),
+    sampler.logprobs_backward: (LOGITS, 1, np.zeros((2, 2, 7), np.int64)),
+    sampler.step: (LOGITS,),
     sampler.verify_draft: (LOGITS, [[5], [4]]),
     sampler.verify_tree: (LOGITS, [[0, 5], [0, 4]], [-1, 0]),
 }
@@ -53,7 +55,7 @@ def test_no_keyword_is_accepted_that_is_not_shown(function):
 def test_the_stubs_summaries_open_the_docstrings():
     stubs = ast.parse(Path(sampler.__file__).with_name("_core.pyi").read_text())
     public = [node for node in stubs.body if getattr(node, "name", None) in sampler.__all__]
-    assert len(public) == 12
+    assert len({node.name for node in public}) == 14
     for node in public:
         assert getattr(sampler, node.name).__doc__.startswith(ast.get_docstring(node))
 
@@ -75,7 +77,7 @@ def test_python_reads_the_table_with_the_headers_numbers():
 def test_the_reference_knows_every_setting_and_its_default():
     """A setting that it did not know would be ignored."""
     fields = {field.name: field.default for field in dataclasses.fields(Settings)}
-    handled_apart = {"indices", "slots", "device", "stream"}
+    handled_apart = {"indices", "slots", "first_row", "grad_in_place", "device", "stream"}
     for name, parameters in _parameters.SIGNATURES.items():
         named = inspect.signature(getattr(reference, name).__wrapped__).parameters
         for each in parameters:

@@ -21,7 +21,7 @@ def test_the_rehearsal_passes_every_step(tmp_path):
     report = (tmp_path / "report.md").read_text()
     assert status == 0, report
     assert report.count("| passed |") == len(prove_gpu.plan(False, tmp_path))
-    assert "189 of 189 calls gave the CPU's bits" in report
+    assert "225 of 225 calls gave the CPU's bits" in report
 
 
 def test_the_real_proof_starts_with_a_smoke_test_and_fits_in_eight_minutes(tmp_path):
@@ -63,7 +63,7 @@ def test_check_reports_a_gpu_that_gives_other_bits(capsys):
         __main__.main()
     output = capsys.readouterr().out
     assert "softmax with a sink differs on float32[1, 20]" in output
-    assert "60 of 63 calls" in output
+    assert "72 of 75 calls" in output
 
 
 @pytest.mark.skipif(bool(sampler.info()["gpus"]), reason="there is a GPU")

@@ -20,6 +20,8 @@ INLINE Words multiply_high(Words words, uint32_t factor) {
 }
 INLINE uint32_t first_word(Words words) { return words; }
 INLINE Floats fused(Floats a, Floats b, Floats c) { return fmaf(a, b, c); }
+// Either operand, where one is NaN.
+INLINE Floats maximum(Floats a, Floats b) { return a > b ? a : b; }
 INLINE Flags at_least(Floats a, Floats b) { return a >= b; }
 INLINE Flags above(Floats a, Floats b) { return a > b; }
 INLINE Floats choose(Flags flags, Floats yes, Floats no) { return flags ? yes : no; }

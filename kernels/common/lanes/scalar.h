@@ -22,8 +22,6 @@ INLINE void store_upper_halves(void *address, Words words) {
     *(Loose16 *)address = (uint16_t)(words >> 16);
 }
 
-// Either operand, where one is NaN.
-INLINE Floats maximum(Floats a, Floats b) { return a > b ? a : b; }
 INLINE Flags neither_nan(Floats a, Floats b) { return !isunordered(a, b); }
 INLINE Flags both(Flags a, Flags b) { return a && b; }
 // Lane 0 is the lowest bit. Bits past the last lane are ignored.
