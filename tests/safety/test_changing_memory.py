@@ -2,6 +2,7 @@
 call ends, every id in it is in range, and under .ci/sanitize no access strays."""
 
 import ctypes
+import inspect
 import subprocess
 import threading
 import time
@@ -18,6 +19,7 @@ import sampler
 
 ROWS, LENGTH, HUGE = 2, 9000, 2**40
 UNWRITTEN = -(2**30)
+BACKWARD_TAKES = inspect.signature(sampler.logprobs_backward).parameters.keys()
 
 
 @pytest.fixture(scope="module")
@@ -108,6 +110,20 @@ def call_in_range(where, function, arguments):
         assert_between(where.fetch(scores.top_ids), -1, LENGTH - 1)
         for count in (scores.rank, scores.kept):
             assert_between(where.fetch(count), 0, LENGTH)
+    elif function.endswith("step"):
+        step = where.module.step(
+            logits[:, 0], top_n=9, raw=function == "raw step", invalid_token=-1, **arguments
+        )
+        for ids in (step.tokens, step.top_ids):
+            assert_between(where.fetch(ids), -1, LENGTH - 1)
+    elif function == "backward":
+        saved, _ = where.place(np.zeros((ROWS, 7), np.int64))
+        where.module.logprobs(logits[:, 0], tokens, out_saved=saved, **arguments)
+        edits = {name: arguments[name] for name in arguments.keys() & BACKWARD_TAKES}
+        gradient = where.module.logprobs_backward(
+            logits[:, 0], tokens, saved, grad_logprob=1, **edits
+        )
+        assert where.fetch(gradient).shape == (ROWS, LENGTH)
     elif function == "race":
         tokens = where.module.sample(logits[:, 0], invalid_token=-1, **arguments)
         assert_between(where.fetch(tokens), -1, LENGTH - 1)
@@ -137,6 +153,9 @@ FUNCTIONS = [
     "masked_probs",
     "mask_logits",
     "race",
+    "step",
+    "raw step",
+    "backward",
     "tree",
     "verify",
     "verify with probabilities",
