@@ -3,6 +3,7 @@
 #include "dlpack_output.h"
 #include "docstrings.h"
 #include "run.h"
+#include "xla.h"
 
 #ifndef SAMPLER_MODULE
 #define SAMPLER_MODULE _core
@@ -162,6 +163,8 @@ static PyMethodDef functions[] = {
      "Otherwise return the (name, shape, dtype) of each of its results."},
     {"_parameters", parameters, METH_NOARGS,
      "_parameters()\n--\n\nEach function's arguments, as the table of operands has them."},
+    {"_xla_handlers", xla_handlers, METH_NOARGS,
+     "_xla_handlers()\n--\n\nThe capsules to register with XLA, by platform."},
     {"_set_cpu_isa", set_cpu_isa, METH_O,
      "_set_cpu_isa(name, /)\n--\n\nUse this instruction set from now on, for tests and tuning."},
     {"_set_launch_override", WITH_KEYWORDS(set_launch_override, METH_VARARGS),
