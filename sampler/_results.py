@@ -65,3 +65,13 @@ def pack(function: str, results: Mapping[str, Any]) -> Any:
     if function in _NAMED:
         return _NAMED[function](*arrays)
     return tuple(arrays) if len(arrays) > 1 else arrays[0]
+
+
+def unpack(returned: Any) -> list[Any]:
+    """The arrays that a function returned, in the library's order."""
+    if not isinstance(returned, tuple):
+        return [returned]
+    if isinstance(returned[0], Logprobs):
+        scores, entropy = returned
+        return [*scores[:3], entropy, *scores[3:]]
+    return list(returned)

@@ -75,6 +75,9 @@ INLINE int token_in_shard(const Task *task) {
     return task_token(task) - (int)task->settings[ARG_FIRST_ID].integer;
 }
 
+INLINE bool is_greedy(const Task *task) { return task->settings[ARG_TEMPERATURE].real == 0.0F; }
+
+// At temperature 0 the cut is the shard's first token, and the largest of those is the row's.
 INLINE Saved peaks_of_shard(Row *row, const Job *job, const Task *task, float max, Cause cause) {
     Saved saved = saved_of_bad_row(cause);
     if (cause != CAUSE_NONE && cause != CAUSE_NOTHING_TO_KEEP) return saved;
@@ -82,6 +85,9 @@ INLINE Saved peaks_of_shard(Row *row, const Job *job, const Task *task, float ma
     const int token = token_in_shard(task);
     if (token >= 0 && token < job_row_length(job))
         saved.logit = cause == CAUSE_NONE ? key_of(row_token(row, token).logit) : saved.max;
+    if (cause == CAUSE_NONE && is_greedy(task))
+        saved.cut = row_select(row, measure_count(), 1, KEEP_ALL, 0) -
+                    (Priority)task->settings[ARG_FIRST_ID].integer;
     return saved;
 }
 
@@ -99,13 +105,19 @@ INLINE Saved sums_of_shard(Row *row, const Job *job, const Task *task, Cause cau
             saved.sums.ahead = (uint64_t)larger(0, smaller(token_in_shard(task) + 1, length));
         return saved;
     }
+    const int first_id = (int)task->settings[ARG_FIRST_ID].integer;
     const Priority ahead = task_token(task) >= 0 && logit <= FLT_MAX
-                               ? cut_within(priority_of(logit, task_token(task)),
-                                            (int)task->settings[ARG_FIRST_ID].integer, length)
+                               ? cut_within(priority_of(logit, task_token(task)), first_id, length)
                                : AHEAD_OF_ALL;
+    Priority cut = KEEP_ALL;
+    if (is_greedy(task)) {
+        const Priority first =
+            priority_of(value_of_key(peaks.max), priority_id(row_broadcast(row, peaks.cut)));
+        cut = cut_within(first, first_id, length);
+    }
     const float temperature = weighing_temperature(task->settings[ARG_TEMPERATURE].real);
     saved.sums =
-        sums_of(row, job, measure_logits(value_of_key(peaks.max), temperature), KEEP_ALL, ahead);
+        sums_of(row, job, measure_logits(value_of_key(peaks.max), temperature), cut, ahead);
     return saved;
 }
 

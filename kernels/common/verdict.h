@@ -28,6 +28,15 @@ INLINE RowIndex index_of_node(const Job *job, int64_t request, int node) {
     return index;
 }
 
+// The host checks no tree that lies on a GPU, and none at all in a call that skips value checks.
+INLINE bool has_malformed_tree(const Job *job, int64_t request) {
+    if (!job_has(job, ARG_PARENTS)) return false;
+    const RowIndex root = index_of_node(job, request, 0);
+    const Strip parents = read_strip(job, ARG_PARENTS, &root);
+    const Strip tokens = read_strip(job, ARG_DRAFT_TOKENS, &root);
+    return malformed_node(&parents, &tokens, job->row_length) != NO_NODE;
+}
+
 INLINE int64_t read_verdict(const Job *job, const RowIndex *index) {
     const Strip tokens = read_strip(job, OUT_TOKENS, index);
     return strip_integer(&tokens, 0);
@@ -58,6 +67,8 @@ INLINE int next_node(const Job *job, const RowIndex *index, int64_t verdict) {
 // Turns a node's verdict into its token, and takes the next step.
 INLINE Step settle_node(const Job *job, int64_t request, Step step, int64_t verdict) {
     const RowIndex index = index_of_node(job, request, step.node);
+    if (step.depth == 0 && has_malformed_tree(job, request))
+        verdict = verdict_of_bad_row(CAUSE_OUT_OF_RANGE);
     Step next = {NO_NODE, step.depth + 1, verdict & (VERDICT_ACCEPTED - 1)};
     if (verdict < 0) {
         next.token = read_number(job, ARG_INVALID_TOKEN, &index).integer;

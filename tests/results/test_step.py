@@ -107,7 +107,7 @@ def test_shards_sums_give_the_whole_rows_bits(backend, rng, kind):
     logits = rows(kind, rng, 7, 7000)
     logits[5, 6999], logits[6] = np.nan, -np.inf
     tokens = np.array([0, 1500, 6999, -1, -100, 3, 3])
-    temperature = {"temperature": rng.uniform(0.5, 2, 7)}
+    temperature = {"temperature": rng.uniform(0.5, 2, 7) * [0, 1, 0, 1, 1, 1, 1]}
     saved = np.empty((7, 7), np.int64)
     scores, entropy = sampler.logprobs(
         logits, tokens, emit_entropy=True, out_saved=saved, **temperature
