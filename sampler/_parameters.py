@@ -3,7 +3,7 @@
 from enum import IntEnum, IntFlag
 from typing import NamedTuple
 
-from ._core import _parameters
+from ._core import _check_arguments, _parameters
 
 
 class Kind(IntEnum):
@@ -46,3 +46,5 @@ SIGNATURES = {
 }
 #: A name has one kind and one set of traits in every function, but for `out`.
 PARAMETERS = {each.name: each for own in SIGNATURES.values() for each in own}
+#: The length of a row of `out_saved`.
+SAVED_WORDS: int = _check_arguments("_shard_peaks", [0.0], 0)[0][1][0]

@@ -7,6 +7,8 @@ offset, never looks at the storage's size, and drops a lazy negation.
 import sys
 from typing import Any
 
+from ._handover import Handover
+
 
 def _is_a(tensor: Any, module: str, name: str) -> bool:
     return isinstance(tensor, getattr(sys.modules.get(module), name, ()))
@@ -14,6 +16,10 @@ def _is_a(tensor: Any, module: str, name: str) -> bool:
 
 def _is_collective(tensor: Any) -> bool:
     return _is_a(tensor, "torch.distributed._functional_collectives", "AsyncCollectiveTensor")
+
+
+def is_dtensor(tensor: Any) -> bool:
+    return _is_a(tensor, "torch.distributed.tensor", "DTensor")
 
 
 def _bytes_reached(tensor: Any) -> int:
@@ -34,9 +40,18 @@ class Tensors:
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         self._plain_dispatch = torch.Tensor.__torch_dispatch__
+        self._forward_ad = torch.autograd.forward_ad
+
+    def is_tracked(self, tensor: Any) -> bool:
+        """Whether autograd follows what is computed from it."""
+        if tensor.requires_grad and self._torch.is_grad_enabled():
+            return True
+        return self._forward_ad._current_level >= 0 and self._has_tangent(tensor)
 
     def readable(self, tensor: Any) -> Any:
         """A tensor with the same values in memory of its own: nearly always the tensor itself."""
+        if self.is_tracked(tensor):
+            raise Handover("sampler._autograd")
         if not self._has_memory(tensor):
             return self.readable(self._unwrapped(tensor))
         return tensor.resolve_neg() if tensor.is_neg() else tensor
@@ -60,7 +75,7 @@ class Tensors:
 
     def to_numpy(self, tensor: Any) -> Any:
         """The values on the host."""
-        tensor = self.readable(tensor)
+        tensor = self.readable(tensor.detach() if self.is_tracked(tensor) else tensor)
         return (tensor.float() if tensor.dtype == self._torch.bfloat16 else tensor).numpy(
             force=True
         )
@@ -93,14 +108,12 @@ class Tensors:
         functorch = torch._C._functorch
         if _is_collective(tensor):
             return tensor.trigger_wait()
-        if _is_a(tensor, "torch.distributed.tensor", "DTensor"):
+        if is_dtensor(tensor):
             return tensor.full_tensor()
         if torch._is_functional_tensor(tensor):
             torch._sync(tensor)  # applies the writes that were made through other views
             return torch._from_functional_tensor(tensor)
         if functorch.is_gradtrackingtensor(tensor):
-            if tensor.requires_grad or self._has_tangent(tensor):
-                raise TypeError("torch.func would get no gradient through it; pass `.detach()`")
             return functorch.get_unwrapped(tensor)
         if functorch.is_batchedtensor(tensor):
             raise TypeError("it is one slice of a vmap; pass the whole batch, outside vmap")
@@ -119,7 +132,7 @@ class Tensors:
         )
 
     def _has_tangent(self, tensor: Any) -> bool:
-        return self._torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+        return self._forward_ad.unpack_dual(tensor).tangent is not None
 
     def _check_untracked(self, tensor: Any) -> None:
         base = tensor if tensor._base is None else tensor._base

@@ -57,7 +57,8 @@ def test_the_last_position_of_a_models_output(rng, tensor):
     values = rng.normal(size=(2, 3, 33)).astype(np.float32)
     last = tensor(values, requires_grad=True)[:, -1, :]
     results = sampler.sample(last, seed=1, emit_dist=True)
-    assert_same_bits(as_numpy(results), sampler.sample(values[:, -1], seed=1, emit_dist=True))
+    detached = tuple(each.detach() for each in results)
+    assert_same_bits(as_numpy(detached), sampler.sample(values[:, -1], seed=1, emit_dist=True))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])

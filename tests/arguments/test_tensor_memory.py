@@ -89,11 +89,9 @@ def test_a_zero_tensor_holds_zeros(read):
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
-def test_under_grad_only_a_detached_tensor_is_read():
+def test_tokens_are_drawn_under_grad_and_jvp():
     def loss(x):
-        with pytest.raises(TypeError, match=r"^x .* no gradient .* `.detach\(\)`"):
-            sampler.softmax(x[:, -1])
-        tokens = sampler.sample(x[:, -1].detach(), temperature=0)
+        tokens = sampler.sample(x[:, -1], temperature=0)
         return x[:, -1].gather(-1, tokens[:, None]).sum()
 
     assert torch.equal(torch.func.grad(loss)(X)[:, -1].argmax(-1), LAST.argmax(-1))

@@ -5,6 +5,7 @@ import torch
 
 import sampler
 from sampler.integrations import torch as operators
+from sampler.integrations._operators import OPERATORS
 
 pytestmark = pytest.mark.slow
 
@@ -29,6 +30,8 @@ CALLS = [
     ("log_softmax", ROWS.clone().requires_grad_(), {}),
     ("logprobs", ROWS, {"tokens": IDS[:, 0], "top_n": 3, **PER_ROW}),
     ("logprobs", LOGITS, {"tokens": torch.zeros(4, 3, dtype=torch.int32)}),
+    ("logprobs", ROWS.clone().requires_grad_(), {"tokens": IDS[:, 0], "emit_entropy": True}),
+    ("step", ROWS, {"seed": 3, "top_n": 2, "raw": True, **PER_ROW}),
     ("verify_draft", LOGITS, {"draft_tokens": IDS, "seed": 4, "temperature": 5.0}),
     (
         "verify_draft",
@@ -56,7 +59,9 @@ def fresh_compiler():
 @each_call
 def test_opcheck_passes(name, logits, options):
     operator = getattr(torch.ops.sampler, name).default
-    report = torch.library.opcheck(operator, operators._pack(logits, options))
+    given = {key: value for key, value in options.items() if value is not None}
+    arguments = OPERATORS[name].arguments({"logits": logits, **given})
+    report = torch.library.opcheck(operator, tuple(arguments))
     assert set(report.values()) == {"SUCCESS"}
 
 
@@ -66,6 +71,15 @@ def test_a_whole_graph_gives_samplers_own_result(name, logits, options):
     got, want = compiled(logits, **options), getattr(sampler, name)(logits, **options)
     assert type(got) is type(want)
     torch.testing.assert_close(got, want, rtol=0, atol=0)
+
+
+def test_a_schema_names_each_argument_with_its_type():
+    assert str(torch.ops.sampler.softmax.default._schema) == (
+        "sampler::softmax(Tensor x, Scalar?[] numbers, Tensor? temperature=None, "
+        "Tensor? sink=None) -> Tensor dense"
+    )
+    got = torch.ops.sampler.masked_probs(ROWS, [], top_k=IDS[:, 0], allowed_ids=IDS, order="vllm")
+    assert torch.equal(got, sampler.masked_probs(ROWS, top_k=IDS[:, 0], allowed_ids=IDS))
 
 
 def test_a_decode_loop_stops_recompiling_as_offset_and_batch_change():
@@ -98,7 +112,8 @@ def test_inductor_keeps_unseeded_draws_apart_and_follows_manual_seed():
     ("options", "error", "message"),
     [
         ({"out": torch.empty(4, dtype=torch.int64)}, TypeError, "takes no out"),
-        ({"bias": {1: 2.0}}, TypeError, "bias must be a tensor or a number, not dict"),
+        ({"bias": {1: 2.0}}, TypeError, "bias must be a tensor, not dict"),
+        ({"top_p": [0.5]}, TypeError, "top_p must be a tensor or a number, not list"),
         ({"topk": 3}, TypeError, "topk"),
         ({"top_p": 1.5}, ValueError, "top_p"),
     ],
