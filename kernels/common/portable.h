@@ -82,7 +82,8 @@ INLINE int highest_bit(uint64_t value) {
 // index again after it was checked.
 INLINE int64_t read_once(int64_t loaded) {
 #ifdef __CUDACC__
-    asm("" : "+l"(loaded));
+    // nvcc 13.0 loses the value of an operand that is tied with "+l" and that no text names.
+    asm("mov.b64 %0, %1;" : "=l"(loaded) : "l"(loaded));
 #else
     __asm__("" : "+r"(loaded));
 #endif
