@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from . import adapters, cliffs, cpu, engines, inputs, overheads
-from .cells import AXES, Cell, default_grid, full_grid, gpu_grid
+from .cells import AXES, Cell, cross, default_grid, full_grid, gpu_grid, model_grid
+from .gpu import cake
 from .peers import Prepare, best_numpy, llama_cpp, pytorch
 from .results import Run, describe_machine
 
@@ -64,7 +65,23 @@ def run_cliffs(_: argparse.Namespace) -> None:
 def run_gpu(options: argparse.Namespace) -> None:
     from .gpu import run
 
-    sys.exit(run.main(select(gpu_grid(), options), options.json, options.minutes, options.rehearse))
+    cells = select(gpu_grid(), options)
+    sys.exit(run.main(cells, options.json, options.minutes, options.rehearse, options.cold))
+
+
+def run_latencies(_: argparse.Namespace) -> None:
+    from .gpu import latencies
+
+    latencies.main()
+
+
+def run_model(options: argparse.Namespace) -> None:
+    from .gpu import model
+
+    usual = Cell(dtype="bfloat16", setting="k50-p0.9")
+    chosen = {axis: getattr(options, axis) for axis in AXES}
+    axes = {axis: tuple(values or [getattr(usual, axis)]) for axis, values in chosen.items()}
+    model.main(list(cross(**axes) if any(chosen.values()) else model_grid()), options.card)
 
 
 def run_adapter(options: argparse.Namespace) -> None:
@@ -84,6 +101,8 @@ def fetch_inputs(options: argparse.Namespace) -> None:
     for name in options.models or inputs.MODELS:
         inputs.model_rows(name)
         print(inputs.model_file(name))
+    for kernel in {kernel.cubin for cell in gpu_grid() for kernel in cake.kernels_for(cell)}:
+        print(kernel)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -110,8 +129,18 @@ def parser() -> argparse.ArgumentParser:
     command = commands.add_parser("gpu", parents=[filters], help="time kernels and sweep launches")
     command.set_defaults(action=run_gpu)
     command.add_argument("--minutes", type=float, default=3, help="start nothing new after this")
+    command.add_argument("--cold", action="store_true", help="run other kernels between calls")
     command.add_argument("--rehearse", action="store_true", help="with no GPU, and no times")
     command.add_argument("--json", type=Path, default=OUTPUT / "gpu.json")
+
+    command = commands.add_parser("model", help="model kernels' times from their machine code")
+    command.set_defaults(action=run_model)
+    command.add_argument("--card", choices=("H100", "A100", "RTX 4090", "T4"), default="H100")
+    for axis in AXES:
+        command.add_argument(f"--{axis}", nargs="+", type=type(getattr(Cell, axis)))
+
+    command = commands.add_parser("latencies", help="measure the model's constants on a GPU")
+    command.set_defaults(action=run_latencies)
 
     command = commands.add_parser("adapter", help="time an adapter beside its framework's sampler")
     command.set_defaults(action=run_adapter)
@@ -122,7 +151,7 @@ def parser() -> argparse.ArgumentParser:
     command.add_argument("--folder", type=Path, default=OUTPUT, help="where the JSON files are")
     command.add_argument("--page", type=Path, default=Path("docs/benchmarks.md"))
 
-    command = commands.add_parser("inputs", help="run the models and cache their logits")
+    command = commands.add_parser("inputs", help="cache the models' logits, and Cake's kernels")
     command.set_defaults(action=fetch_inputs)
     command.add_argument("models", nargs="*", help=f"of {', '.join(inputs.MODELS)}")
     return top

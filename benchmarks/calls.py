@@ -103,7 +103,7 @@ def through_interface(given: Arguments, interface: str) -> Arguments:
 def bind(function: str, given: Arguments, library: ModuleType = sampler) -> Call:
     keywords = dict(given)
     logits = keywords.pop("logits")
-    key = {"seed": SEED, "offset": keywords.pop("offset", 0)}
+    key = {"seed": keywords.pop("seed", SEED), "offset": keywords.pop("offset", 0)}
     match function:
         case "sample" | "edits":
             return partial(library.sample, logits, **key, **keywords)

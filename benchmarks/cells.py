@@ -41,6 +41,7 @@ FILTERS = {
     "k50-p0.9-llama": Filters(top_k=50, top_p=0.9, order="llama.cpp"),
     "k50-p0.9-joint": Filters(top_k=50, top_p=0.9),
     "k1000": Filters(top_k=1000),
+    "k1000-p0.9": Filters(top_k=1000, top_p=0.9, order="transformers"),
     "p0.95": Filters(top_p=0.95),
     "minp0.05": Filters(min_p=0.05),
     "k2": Filters(top_k=2),
@@ -52,6 +53,8 @@ FILTERS = {
 }
 # The rows of a "mixed" batch take these in turn.
 MIXED = ("greedy", "t0.8", "k50-p0.9-joint", "k1000", "p0.95", "minp0.05")
+# On a GPU, where a cell's settings lie if they are not scalars: one to a row, in that memory.
+PLACES = ("device", "pinned")
 MAIN = (*MIXED, "k50-p0.9")
 ORDERS = ("k50-p0.9-vllm", "k50-p0.9-llama")
 UNUSUAL = ("k2", "k300", "k20000", "t0.2", "t2", "t2-p0.95")
@@ -154,6 +157,8 @@ def gpu_grid() -> Iterator[Cell]:
     tabled = ("k50-p0.9", "k50-p0.9-joint", "p0.95")
     yield from cross(setting=tabled, dtype=both, batch=(1, 8, 32, 64, 128))
     half = partial(cross, dtype="bfloat16")
+    yield from half(setting=("k50-p0.9", "t0.8"), batch=(1, 8, 32, 64, 128), interface=PLACES)
+    yield from half(setting="k1000-p0.9", batch=(1, 128))
     yield from half(batch=(1, 32, 1024), setting=(*MAIN, "mixed"))
     yield from half(input=("gpt2", "flat"), batch=(1, 32), setting=MAIN)
     yield from half(function=DENSE, batch=(1, 32, 256), setting=("k50-p0.9", "p0.95"))
@@ -162,6 +167,10 @@ def gpu_grid() -> Iterator[Cell]:
     yield from half(vocabulary=VOCABULARIES, batch=(1, 128), setting="k50-p0.9")
     yield from half(function=("edits", "step", *VERIFIERS), batch=32, setting=("k50-p0.9", "t0.8"))
     yield from half(input=HOSTILE, batch=32, setting=("k50-p0.9", "k1000", "p0.95"))
+
+
+def model_grid() -> Iterator[Cell]:
+    yield from cross(setting="k50-p0.9", dtype=("bfloat16", "float32"), batch=(1, 8, 32, 64, 128))
 
 
 def sweep_grid() -> Iterator[Cell]:

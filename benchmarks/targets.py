@@ -19,6 +19,26 @@ H100_MICROSECONDS = {
     "bfloat16": {1: 5.0, 8: 5.9, 32: 8.5, 64: 12.0, 128: 17.0},
     "float32": {1: 6.0, 8: 7.0, 32: 10.5, 64: 16.0, 128: 28.0},
 }
+# Those times hold for these settings too, and pinned ones may take a microsecond more.
+TABLED_SETTINGS = ("k50-p0.9", "k50-p0.9-vllm", "greedy", "t0.8")
+K1000_MICROSECONDS = {1: 9.75, 128: 23.4}
+MICROSECONDS_WITHOUT_CLUSTERS = {"A100": 9.0, "RTX 4090": 7.0, "T4": 14.0}
+
+
+def gpu_microseconds(cell: Cell, card: str) -> float | None:
+    """The target for a cell that has one in microseconds."""
+    if (cell.function, cell.vocabulary) != ("sample", H100_VOCABULARY):
+        return None
+    if card != "H100":
+        return (
+            MICROSECONDS_WITHOUT_CLUSTERS[card]
+            if (cell.setting, cell.batch) == ("k50-p0.9", 1)
+            else None
+        )
+    if cell.setting == "k1000-p0.9":
+        return K1000_MICROSECONDS.get(cell.batch)
+    time = H100_MICROSECONDS.get(cell.dtype, {}).get(cell.batch)
+    return time + (cell.interface == "pinned") if time and cell.setting in TABLED_SETTINGS else None
 
 
 def needs_whole_sum(cell: Cell) -> bool:
@@ -88,8 +108,8 @@ def judge_against_h100_table(result: Result) -> None:
     time = H100_MICROSECONDS[cell.dtype].get(cell.batch)
     if not time or cell.vocabulary != H100_VOCABULARY or cell.setting == "mixed":
         return
-    if cell.setting == "k50-p0.9":
-        result.limits["the H100 table"] = time
+    if limit := gpu_microseconds(cell, "H100"):
+        result.limits["the H100 table"] = limit
     elif needs_whole_sum(cell):
         nucleus = sampler.logprobs(**arguments(cell), tokens=[-1] * cell.batch).kept.max()
         factor = 1.5 if nucleus < 1024 else 3

@@ -7,7 +7,6 @@ error is sticky, and its own time limit. A step that fails does not stop the oth
 import argparse
 import os
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -15,6 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
+
+from nvidia_tools import nvidia_tool
 
 TESTS = Path(__file__).resolve().parent
 ROOT = TESTS.parent
@@ -42,12 +43,6 @@ class Outcome(NamedTuple):
     verdict: str
     seconds: float
     output: str
-
-
-def nvidia_tool(name):
-    """From the toolkit or from NVIDIA's package on PyPI."""
-    folders = [os.environ["PATH"], *(f"{entry}/nvidia/cu13/bin" for entry in sys.path)]
-    return shutil.which(name, path=os.pathsep.join(folders)) or name
 
 
 def plan(rehearse, folder):

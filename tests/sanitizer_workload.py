@@ -11,6 +11,7 @@ LAUNCHES = [
     (2, 3001, {"cluster_blocks": 1, "no_short_rows": True, "edits_in_global": True}),
     (2, 9001, {"cluster_blocks": 2}),
     (1, 20001, {"cluster_blocks": 8}),
+    (1, 40001, {"cluster_blocks": 16}),
 ]
 
 for (rows, length, choices), dtype in zip(LAUNCHES, itertools.cycle(logit_dtypes())):

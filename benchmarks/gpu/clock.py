@@ -1,6 +1,7 @@
 """Times calls by the durations of their kernels, which torch.profiler reads from CUPTI."""
 
 import json
+import math
 import os
 import statistics
 import tempfile
@@ -39,7 +40,8 @@ class GpuClock:
     repeats = 15
     large_bytes = 1 << 30
 
-    def __init__(self) -> None:
+    def __init__(self, cold_code: bool = False) -> None:
+        self.cold_code = cold_code
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler logs each start and stop
         self.large = torch.zeros(self.large_bytes // 4, device=self.device)
 
@@ -50,8 +52,17 @@ class GpuClock:
         return cell
 
     def flush(self) -> None:
+        if self.cold_code:
+            self.run_other_code()
         # Several times any L2. Reading leaves no dirty lines for the timed kernel to write back.
         self.large[: len(self.large) // 2].sum()
+
+    def run_other_code(self) -> None:
+        """Fills every multiprocessor's instruction caches, as a model's forward pass does."""
+        side = max(math.isqrt(len(self.large)) // 16, 16)
+        for dtype in (torch.bfloat16, torch.float32):
+            x = self.large[: side * side].view(side, side).to(dtype)
+            (x @ x).softmax(-1).cumsum(-1).sort().values.erfinv().tan().lgamma().topk(9)
 
     def mark(self) -> None:
         torch.cuda._sleep(0)  # type: ignore[no-untyped-call]

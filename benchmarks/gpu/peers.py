@@ -1,4 +1,4 @@
-"""The GPU rivals. Each is timed on its whole route from logits, softmax included."""
+"""The GPU rivals. All but Cake are timed on their whole route from logits, softmax included."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -10,6 +10,8 @@ import torch
 from ..calls import SEED, Arguments, Call
 from ..cells import FILTERS, Cell
 from ..peers import Prepare, pytorch
+from . import cake
+from .driver import launcher
 
 
 def eager(cell: Cell, given: Arguments) -> Call | None:
@@ -51,12 +53,28 @@ def flashinfer(module: str, cell: Cell, given: Arguments) -> Call | None:
     return lambda: getattr(library, name)(probs(), *values)
 
 
-def cake(softmax_module: str, module: str, cell: Cell, given: Arguments) -> Call | None:
-    if (cell.function, cell.setting) != ("sample", "k50-p0.9"):
+def cake_alone(cell: Cell, given: Arguments) -> Call | None:
+    """From float32 probabilities that are already there, which is Cake's own best case."""
+    if not cake.kernels_for(cell):
         return None
-    softmax = import_module(softmax_module).softmax
-    draw = import_module(module).top_k_top_p_sampling_from_probs
-    return lambda: draw(softmax(given["logits"]), given["top_k"], given["top_p"])
+    probs = given["logits"].float().softmax(-1)
+    held = [torch.zeros(len(probs), dtype=torch.int32, device=probs.device), probs]
+
+    def allocate(size: int) -> int:
+        held.append(torch.zeros(size, dtype=torch.uint8, device=probs.device))
+        return held[-1].data_ptr()
+
+    launches = [
+        launcher(kernel.cubin, *kernel[:5], packed, starts_early=kernel.flags is None)
+        for kernel, packed in cake.launches(cell, probs.data_ptr(), held[0].data_ptr(), allocate)
+    ]
+
+    def call() -> torch.Tensor:
+        for launch in launches:
+            launch()
+        return held[0]
+
+    return call
 
 
 def vllm(cell: Cell, given: Arguments) -> Call | None:
@@ -84,12 +102,9 @@ def vllm(cell: Cell, given: Arguments) -> Call | None:
 def compiling_peers(rehearse: bool) -> Iterator[tuple[str, Prepare]]:
     """The installed peers that build their kernels on first use."""
     if rehearse:  # the same signatures, on the CPU
-        ours = "sampler.integrations.flashinfer"
-        yield "FlashInfer", partial(flashinfer, ours)
-        yield "FlashInfer cake", partial(cake, ours, ours)
+        yield "FlashInfer", partial(flashinfer, "sampler.integrations.flashinfer")
     elif find_spec("flashinfer"):
         yield "FlashInfer", partial(flashinfer, "flashinfer.sampling")
-        yield "FlashInfer cake", partial(cake, "flashinfer.sampling", "flashinfer.cake_sampling")
     if find_spec("vllm"):
         yield "vLLM", vllm
     yield "torch.compile", compiled

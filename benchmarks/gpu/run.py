@@ -14,13 +14,14 @@ from sampler import _core
 
 from .. import inputs
 from ..calls import Arguments, Call, arguments, bind, to_torch
-from ..cells import AXES, DENSE, SOFTMAXES, VERIFIERS, Cell, sweep_grid
+from ..cells import AXES, DENSE, PLACES, SOFTMAXES, VERIFIERS, Cell, sweep_grid
 from ..checks import check, checked_part
 from ..peers import Prepare
 from ..results import Figure, Result, Run, columns, describe_machine, number
 from ..targets import judge_gpu
 from .clock import EMPTY_KERNEL, GpuClock, RehearsalClock
-from .peers import compiling_peers, eager
+from .peers import cake_alone, compiling_peers, eager
+from .settings import settings_by_row
 
 CLUSTER_BLOCKS = (1, 2, 4, 8, 16)
 BURST = 200  # few enough calls that the launch queue never fills
@@ -33,6 +34,7 @@ class Benchmark:
         self.clock = clock
         self.deadline = time.monotonic() + 60 * minutes
         self.run = Run({"GPU": clock.name()} | describe_machine("torch"))
+        self.run.machine["code"] = "cold" if clock.cold_code else "warm"
         self.failures = 0
         self.ours = cache(self.time_ours)
         self.sweep_rows: list[tuple[object, ...]] = []
@@ -46,7 +48,10 @@ class Benchmark:
 
     def load(self, cell: Cell) -> tuple[Cell, Arguments]:
         cell = self.clock.fitted(cell)
-        return cell, to_torch(arguments(cell), self.clock.device)
+        settings = to_torch(settings_by_row(cell, 0), self.clock.device)
+        if cell.interface == "pinned" and self.clock.device == "cuda":
+            settings = {name: tensor.cpu().pin_memory() for name, tensor in settings.items()}
+        return cell, to_torch(arguments(cell), self.clock.device) | settings
 
     def each(self, stage: str, cells: Sequence[Cell], step: Callable[[Cell], None]) -> int:
         """Runs `step` on the cells until time is up, noting failures. Returns how many failed."""
@@ -137,11 +142,13 @@ class Benchmark:
         judge_gpu(result, lambda other: self.ours(other)["sampler"], self.read, on_h100)
 
 
-def main(cells: Sequence[Cell], output: Path, minutes: float, rehearse: bool) -> int:
+def main(
+    cells: Sequence[Cell], output: Path, minutes: float, rehearse: bool, cold_code: bool
+) -> int:
     """Returns 1 if anything of sampler's own failed, or in a rehearsal anything at all."""
     if not rehearse and not torch.cuda.is_available():
         raise SystemExit("PyTorch finds no GPU; --rehearse runs the same steps without one")
-    benchmark = Benchmark(RehearsalClock() if rehearse else GpuClock(), minutes)
+    benchmark = Benchmark((RehearsalClock if rehearse else GpuClock)(cold_code), minutes)
     run = benchmark.run
     # This machine may be offline, so a model counts only if its logits came along.
     absent = [name for name in inputs.MODELS if not inputs.model_file(name).exists()]
@@ -167,6 +174,9 @@ def main(cells: Sequence[Cell], output: Path, minutes: float, rehearse: bool) ->
         if result.cell.input not in inputs.HOSTILE and result.cell.function not in VERIFIERS
     ]
     save()
+    if not rehearse:
+        add_peer("Cake", cake_alone, rivalled)
+    rivalled = [cell for cell in rivalled if cell.interface not in PLACES]
     benchmark.sweep()
     add_peer("PyTorch", eager, rivalled)
     if not rehearse:  # in case a peer's first build outlasts the caller's patience

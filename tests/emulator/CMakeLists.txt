@@ -3,6 +3,7 @@ enable_language(CXX)
 
 file(GLOB probes CONFIGURE_DEPENDS *.cu)
 file(GLOB runtime_sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB interpreter_sources CONFIGURE_DEPENDS sass/*.cpp)
 set(kernel_sources ${cuda_sources} ${probes})
 set(c_sources ${library_sources} ${cuda_host_sources} ${extension_sources})
 
@@ -29,10 +30,13 @@ endif()
 set_property(SOURCE ${kernel_sources} PROPERTY LANGUAGE CXX)
 set_property(SOURCE ${kernel_sources} PROPERTY COMPILE_OPTIONS ${cxx_flags} ${kernel_flags})
 set_property(SOURCE ${runtime_sources} PROPERTY COMPILE_OPTIONS ${cxx_flags} ${runtime_flags})
+set_property(SOURCE ${interpreter_sources} PROPERTY COMPILE_OPTIONS ${cxx_flags} -march=native
+             -ffp-contract=off -frounding-math -Wno-missing-field-initializers)
 set_property(SOURCE ${c_sources} PROPERTY COMPILE_OPTIONS ${c_flags} -O1
              -DSAMPLER_MODULE=_emulated "-DSAMPLER_CUDA_ARCHITECTURES=\"emulated\"")
 
-add_library(_emulated MODULE ${kernel_sources} ${runtime_sources} ${c_sources})
+add_library(_emulated MODULE ${kernel_sources} ${runtime_sources} ${interpreter_sources}
+            ${c_sources})
 target_compile_definitions(_emulated PRIVATE SAMPLER_ASSERTS SAMPLER_OBSERVED)
 target_include_directories(_emulated PRIVATE include)
 target_include_directories(_emulated SYSTEM PRIVATE ${SAMPLER_PYTHON_INCLUDES})

@@ -1,4 +1,5 @@
 // Plays a machine with one of each card, and refuses the launches that the card would.
+#include "cards.h"
 #include "emulator.h"
 
 #include <algorithm>
@@ -9,27 +10,13 @@
 namespace emulator {
 namespace {
 
-struct Model {
-    const char *name;
-    int major, minor, multiprocessors, l2_megabytes;
-    int shared_kilobytes, threads; // of a multiprocessor
-    int largest_cluster;           // 0 where there are none
-};
-
-// In the order of CARDS in runtime.py.
-constexpr Model MODELS[] = {
-    {"H100", 9, 0, 132, 50, 228, 2048, 16},     {"T4", 7, 5, 40, 4, 64, 1024, 0},
-    {"A100", 8, 0, 108, 40, 164, 2048, 0},      {"RTX 4090", 8, 9, 128, 72, 100, 1536, 0},
-    {"RTX 5090", 12, 0, 170, 96, 100, 1536, 8},
-};
 constexpr int DEVICE_COUNT = std::size(MODELS);
 constexpr int PORTABLE_CLUSTER = 8;
-constexpr int MULTIPROCESSORS_PER_GROUP = 16; // a cluster never spans two groups
+constexpr int REGISTERS = 128; // of a thread, in every kernel that is asked about
 constexpr size_t MOST_PARAMETER_BYTES = 4096;
 
-int reserved_shared_bytes(const Model &model) { return model.major >= 8 ? 1024 : 0; }
 int most_shared_bytes(const Model &model) {
-    return model.shared_kilobytes * 1024 - reserved_shared_bytes(model);
+    return model.shared_kilobytes * 1024 - model.reserved_shared_bytes();
 }
 
 struct KernelLimits {
@@ -87,13 +74,6 @@ cudaError_t check_shape(const cudaLaunchConfig_t &config, const void *kernel) {
         return refuse(cudaErrorInvalidClusterSize,
                       text("%u blocks are not a multiple of the cluster's %d", grid.x, cluster));
     return cudaSuccess;
-}
-
-// Assumes that registers allow two blocks.
-int resident_blocks(const Model &model, int threads, size_t shared_bytes) {
-    size_t needed = std::max<size_t>(shared_bytes + reserved_shared_bytes(model), 1);
-    return std::min(
-        {model.threads / threads, 2, (int)((size_t)model.shared_kilobytes * 1024 / needed)});
 }
 
 } // namespace
@@ -154,14 +134,14 @@ cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int dev
     if (!exists(device)) return no_such_device();
     const Model &model = MODELS[device];
     switch (attribute) {
-    case cudaDevAttrMultiProcessorCount: *value = model.multiprocessors; break;
+    case cudaDevAttrMultiProcessorCount: *value = model.multiprocessors(); break;
     case cudaDevAttrL2CacheSize: *value = model.l2_megabytes << 20; break;
     case cudaDevAttrMaxThreadsPerMultiProcessor: *value = model.threads; break;
     case cudaDevAttrComputeCapabilityMajor: *value = model.major; break;
     case cudaDevAttrComputeCapabilityMinor: *value = model.minor; break;
     case cudaDevAttrMaxSharedMemoryPerMultiprocessor: *value = model.shared_kilobytes << 10; break;
     case cudaDevAttrMaxSharedMemoryPerBlockOptin: *value = most_shared_bytes(model); break;
-    case cudaDevAttrReservedSharedMemoryPerBlock: *value = reserved_shared_bytes(model); break;
+    case cudaDevAttrReservedSharedMemoryPerBlock: *value = model.reserved_shared_bytes(); break;
     case cudaDevAttrClusterLaunch: *value = model.largest_cluster > 0; break;
     }
     return cudaSuccess;
@@ -184,14 +164,6 @@ cudaError_t cudaFuncSetAttribute(const void *kernel, cudaFuncAttribute attribute
     return cudaSuccess;
 }
 
-cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, const void *kernel,
-                                                          int threads, size_t shared_bytes) {
-    Locked locked(runtime_lock);
-    bool fits = shared_bytes <= kernel_limits[{current_device(), kernel}].shared_bytes;
-    *blocks = fits ? resident_blocks(MODELS[current_device()], threads, shared_bytes) : 0;
-    return cudaSuccess;
-}
-
 cudaError_t cudaOccupancyMaxActiveClusters(int *clusters, const void *kernel,
                                            const cudaLaunchConfig_t *config) {
     Locked locked(runtime_lock);
@@ -199,9 +171,10 @@ cudaError_t cudaOccupancyMaxActiveClusters(int *clusters, const void *kernel,
     int cluster = cluster_blocks_of(*config);
     if (cluster == 0) return refuse(cudaErrorInvalidValue, "occupancy of no cluster size");
     const Model &model = MODELS[current_device()];
-    int blocks = resident_blocks(model, (int)config->blockDim.x, config->dynamicSmemBytes);
-    *clusters = model.multiprocessors / MULTIPROCESSORS_PER_GROUP *
-                (MULTIPROCESSORS_PER_GROUP * blocks / cluster);
+    int blocks =
+        model.resident_blocks((int)config->blockDim.x, REGISTERS, config->dynamicSmemBytes);
+    *clusters = 0;
+    for (int group : model.groups) *clusters += group < cluster ? 0 : group * blocks / cluster;
     return cudaSuccess;
 }
 
@@ -221,7 +194,9 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *ke
     counters.launches++;
     counters.blocks = grid.blocks;
     counters.cluster_blocks = grid.cluster_blocks;
-    return enqueue(config->stream, Timing::late, [grid] { run_grid(grid); });
+    return enqueue(
+        config->stream, Timing::late,
+        [grid, run = settings.runs_machine_code ? run_machine_code : run_grid] { run(grid); });
 }
 
 // -1 is a thread that has not used CUDA.

@@ -35,6 +35,8 @@ struct Settings {
     int64_t find_races = 1;
     int64_t device_bytes = int64_t{16} << 30; // no one allocation may be larger
     int64_t driver_version = CUDART_VERSION;
+    int64_t runs_machine_code = 0;
+    int64_t cold_code = 0; // for its timing: no instruction is in a multiprocessor's caches
     int64_t removed_barrier_line = 0;
     char removed_barrier_file[256] = "";
 };
@@ -122,6 +124,10 @@ struct Grid {
 };
 
 void run_grid(const Grid &grid);
+
+// ---- sass/programs.cpp -------------------------------------------------------------------------
+
+void run_machine_code(const Grid &grid);
 
 } // namespace emulator
 

@@ -27,7 +27,8 @@ def int64_fields(names):
 
 class Settings(ctypes.Structure):
     _fields_ = (
-        *int64_fields("order find_races device_bytes driver_version removed_barrier_line"),
+        *int64_fields("order find_races device_bytes driver_version"),
+        *int64_fields("runs_machine_code cold_code removed_barrier_line"),
         ("removed_barrier_file", ctypes.c_char * 256),
     )
 
@@ -59,6 +60,9 @@ SIGNATURES = {
     "queue_copy": (c_int, c_void_p, c_void_p, c_size_t, c_void_p),
     "queue_upload": (c_int, c_void_p, c_char_p, c_size_t, c_void_p),
     "launch_probe": (c_int, c_char_p, c_void_p, c_int, c_int, c_int),
+    "load_program": (c_int, c_size_t, c_int, c_int, c_char_p, c_char_p, c_size_t),
+    "launch_program": (c_int, c_size_t, c_int, c_int, c_int, c_size_t, c_char_p, c_size_t),
+    "take_reports": (c_char_p,),
 }
 
 

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from prove_gpu import nvidia_tool
+from nvidia_tools import nvidia_tool
 
 import sampler
 
