@@ -26,12 +26,14 @@ from ._core import (
 )
 from ._paths import get_include, get_library
 from ._plot import plot
+from ._requests import Requests
 from ._results import Logprobs, Step, Verified, VerifiedTree
 from ._trees import parents_from_links
 
 __all__ = [
     "DLPackArray",
     "Logprobs",
+    "Requests",
     "Step",
     "Verified",
     "VerifiedTree",

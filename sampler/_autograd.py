@@ -80,6 +80,18 @@ class Sampler(torch.autograd.Function):
         raise NotImplementedError("sampler has no forward-mode gradients; pass `.detach()`")
 
 
+class RequestScores(torch.autograd.Function):
+    """The histories that a backward pass would need have moved on."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, *results: Tensor) -> Any:
+        return tuple(each.clone() for each in results)
+
+    @staticmethod
+    def backward(ctx: Any, *_: Any) -> Any:
+        raise RuntimeError("Requests.step has no gradient; score its tokens with sampler.logprobs")
+
+
 def _detached(value: Any) -> Any:
     return value.detach() if isinstance(value, Tensor) and _TENSORS.is_tracked(value) else value
 
@@ -105,6 +117,9 @@ def take_call(function: Callable[..., Any], values: tuple[Any, ...], keywords: G
     plain_keywords = {
         key: value if key in _OUTS else _detached(value) for key, value in keywords.items()
     }
+    if name == "_step_and_append" and isinstance(values[0], Tensor):
+        step = function(*plain, **plain_keywords)
+        return step._make(RequestScores.apply(values[0], *step))
     if name not in SIGNATURES:
         return function(*plain, **plain_keywords)
     names = [each.name for each in SIGNATURES[name]]

@@ -1,0 +1,275 @@
+"""The sampling state of a server's requests."""
+
+import inspect
+from typing import Any, overload
+
+import numpy as np
+
+from . import _bans, _core
+from ._keywords import unexpected_keyword
+from ._lists import Array
+from ._parameters import PARAMETERS, Trait
+from ._request import (
+    ID_LISTS,
+    SETTINGS,
+    Entries,
+    read_array,
+    read_bias,
+    read_count,
+    read_ids,
+    read_seeds,
+    read_settings,
+    read_words,
+)
+from ._results import Step
+from ._tables import Tables, memory_like
+
+FREE = -1  # as a history's length it is out of range, so on a GPU it makes a bad row
+ROOM_ON_A_GPU = 320  # ids in a list, before its table must grow; OpenAI allows a bias of 300
+
+_OPERANDS = (*SETTINGS, "bias", "bias_ids")
+_BANS = ("stop_token_ids", "bad_words")
+#: A request that uses none of one of these costs its steps nothing for it.
+_BITS = {name: 1 << place for place, name in enumerate((*_OPERANDS, *_BANS))}
+
+
+class Requests:
+    """Each request's settings, seed, history and position, in tables by slot.
+
+    The tables are on the device of `like`, an array such as the logits. `max_length` bounds a
+    request's prompt and output together. A request's tokens depend on nothing about its slot or the
+    others. Use one object from one thread and one stream at a time.
+    """
+
+    def __init__(
+        self,
+        vocab_size: int,
+        capacity: int,
+        *,
+        like: Any = None,
+        order: str = "joint",
+        keep_ties: bool = False,
+        max_length: int = 8192,
+    ) -> None:
+        self.vocab_size = read_count("vocab_size", vocab_size, 1, 2**24)
+        self.capacity = read_count("capacity", capacity, 1)
+        self.max_length = read_count("max_length", max_length, 1)
+        self._options: dict[str, Any] = {"order": order, "keep_ties": keep_ties}
+        _core._check_arguments("step", [0.0], **self._options)
+
+        self._memory = memory = memory_like(like)
+        self._tables = tables = Tables(memory, capacity)
+        room = (ROOM_ON_A_GPU if memory.is_gpu else 0,)
+        for name, fill in SETTINGS.items():
+            tables.declare(name, fill, room if name in ID_LISTS else ())
+        tables.declare("bias", np.float32(0), room)
+        tables.declare("bias_ids", np.int32(-1), room)
+        tables.declare("seed", np.int64(0))
+        tables.declare("history", np.int32(-1), (max_length,))
+        tables.declare("history_length", np.int32(FREE))
+        tables.declare("prompt_length", np.int32(0))
+        _bans.declare(tables, capacity)
+
+        # For tables on a GPU, the host counts the steps that it sees.
+        self._lengths: Array = (
+            np.full(capacity, FREE, np.int32) if memory.is_gpu else tables["history_length"]
+        )
+        self._uses = np.zeros(capacity, np.int64)
+        self._seeds: dict[int, int] = {}
+        self._plans: dict[int, tuple[frozenset[str], dict[str, Any]]] = {}
+
+    def __len__(self) -> int:
+        """The number of slots in use."""
+        return len(self._seeds)
+
+    @overload
+    def add(self, prompt_ids: Any, *, n: None = None, **settings: Any) -> int: ...
+    @overload
+    def add(self, prompt_ids: Any, *, n: int, **settings: Any) -> list[int]: ...
+    def add(self, prompt_ids: Any, *, n: int | None = None, **settings: Any) -> int | list[int]:
+        """Check a request, and return its slot; or with `n`, the slots of that many siblings.
+
+        It takes every filter and edit that `step` reads by slot, and:
+            seed: an integer or a generator; by default a fresh one.
+            bias: a dict {id: value}.
+            min_tokens, stop_token_ids: those ids are banned until that many tokens are drawn.
+            bad_words: lists of ids that the output must not hold.
+            prompt_length: to resume a request, how many of `prompt_ids` are its prompt.
+
+        Raises TypeError or ValueError for a bad request, and RuntimeError for a full table.
+        Nothing has then changed.
+        """
+        count = 1 if n is None else read_count("n", n, 1, self.capacity)
+        given = {name: value for name, value in settings.items() if value is not None}
+        for name in settings.keys() - _KEYWORDS:
+            table = {"add": [(each,) for each in sorted(_KEYWORDS)]}
+            raise TypeError(unexpected_keyword("add", name, table))
+        seed = given.pop("seed", None)
+        entries = self._entries(prompt_ids, **given)
+        slots: list[int] = np.flatnonzero(self._lengths == FREE)[:count].tolist()
+        if len(slots) < count:
+            raise RuntimeError(
+                f"the table is full: {len(self)} of {self.capacity} slots are in use, and this "
+                f"request needs {count}; remove one first, or raise capacity"
+            )
+        for slot, own in zip(slots, read_seeds(seed, count), strict=True):
+            self._tables.write(slot, entries | {"seed": np.uint64(own).view(np.int64)})
+            self._seeds[slot] = own
+            self._lengths[slot] = entries["history_length"]
+            self._uses[slot] = sum(_BITS.get(name, 0) for name in entries)
+        self._plans.clear()  # a table may have moved
+        return slots[0] if n is None else slots
+
+    def _entries(
+        self,
+        prompt_ids: Any,
+        /,
+        *,
+        bias: Any = None,
+        min_tokens: int = 0,
+        stop_token_ids: Any = (),
+        bad_words: Any = (),
+        prompt_length: int | None = None,
+        **settings: Any,
+    ) -> Entries:
+        history = read_ids("prompt_ids", prompt_ids, self.vocab_size, skips_negative=True)
+        if len(history) >= self.max_length:
+            raise ValueError(
+                f"prompt_ids is too long: its {len(history)} tokens leave no room for another "
+                f"within max_length={self.max_length}"
+            )
+        prompt = len(history) if prompt_length is None else prompt_length
+        prompt = read_count("prompt_length", prompt, 0, len(history))
+        min_tokens = read_count("min_tokens", min_tokens, 0, self.max_length - prompt)
+        stop_ids = read_ids("stop_token_ids", stop_token_ids, self.vocab_size)
+        words = read_words(bad_words, self.vocab_size)
+        return {
+            "history": history,
+            "history_length": len(history),
+            "prompt_length": prompt,
+            **read_settings(settings, self.vocab_size, self._options["order"]),
+            **read_bias(bias, [int(word[0]) for word in words if len(word) == 1], self.vocab_size),
+            **_bans.entries(
+                stop_ids,
+                prompt + min_tokens if min_tokens else 0,
+                [word for word in words if len(word) > 1],
+            ),
+        }
+
+    def remove(self, slot: int) -> None:
+        """Free a slot for a later `add`."""
+        slot = self._live(slot)
+        with self._memory.as_current():
+            self._tables["history_length"][slot] = FREE
+        self._lengths[slot], self._uses[slot] = FREE, 0
+        del self._seeds[slot]
+
+    def seed_of(self, slot: int) -> int:
+        """The seed that repeats or resumes this request, also for a sibling or an unseeded one."""
+        return self._seeds[self._live(slot)]
+
+    def step(
+        self,
+        logits: Any,
+        slots: Any,
+        *,
+        allowed: Any = None,
+        allowed_ids: Any = None,
+        indices: Any = None,
+        top_n: int = 0,
+        raw: bool = False,
+    ) -> Step[Any]:
+        """Draw the next token of each request in `slots`, and add it to that one's history.
+
+        The arguments and the result are those of `sampler.step`. A bad row gets the token -1, and
+        its request stays where it was. A slot that is free, repeated or at `max_length` raises
+        ValueError before any request moves; in GPU memory, a free or full one is a bad row.
+        """
+        shape = getattr(logits, "shape", None) or np.shape(logits)
+        if len(shape) != 2 or shape[1] != self.vocab_size:
+            raise ValueError(
+                f"logits must have shape (rows, {self.vocab_size}), the vocab_size, got "
+                f"{tuple(shape)}; of padded ones, pass logits[:, :{self.vocab_size}]"
+            )
+        memory, on_host = self._memory, False
+        if memory.is_capturing():  # a replay may meet any request
+            self._tables.are_captured = True
+            uses = sum(_BITS.values())
+        elif memory.holds(slots):
+            uses = int(np.bitwise_or.reduce(self._uses))
+        else:
+            slots, on_host = self._checked(slots), True
+            uses = int(np.bitwise_or.reduce(self._uses.take(slots)))
+
+        in_use, operands = self._plans.get(uses) or self._plan(uses)
+        if not in_use.isdisjoint(_BANS):
+            with memory.as_current():
+                operands = operands | _bans.with_bans(self._tables, in_use)
+        try:
+            result: Step[Any] = _core._step_and_append(
+                logits,
+                slots=slots,
+                allowed=allowed,
+                allowed_ids=allowed_ids,
+                indices=indices,
+                top_n=top_n,
+                raw=raw,
+                **operands,
+            )
+        except ValueError as error:
+            if str(error).partition(" ")[0] not in operands:  # whose values `add` has checked
+                raise
+            raise ValueError(
+                "logits must be on the tables' device; make Requests with like=logits"
+            ) from error
+        if on_host and memory.is_gpu:
+            self._lengths[slots] += 1
+        return result
+
+    def _plan(self, uses: int) -> tuple[frozenset[str], dict[str, Any]]:
+        """The names behind these bits, and the call's arguments."""
+        tables = self._tables
+        in_use = frozenset(name for name, bit in _BITS.items() if uses & bit)
+        names = [name for name in _OPERANDS if name in in_use]
+        if any(Trait.EDIT in PARAMETERS[name].traits for name in names):
+            names.append("prompt_length")
+        # With no edit, the history is only written to.
+        operands = {name: tables[name] for name in ("seed", "history", "history_length", *names)}
+        operands |= {"offset": tables["history_length"], "invalid_token": -1, **self._options}
+        self._plans[uses] = in_use, operands
+        return in_use, operands
+
+    def _live(self, slot: int) -> int:
+        slot = read_count("slot", slot, 0, self.capacity - 1)
+        if slot not in self._seeds:
+            raise ValueError(f"slot {slot} is free: its request was removed, or never added")
+        return slot
+
+    def _checked(self, given: Any) -> Array:
+        slots = read_array("slots", given)
+        if slots.ndim != 1 or slots.dtype.kind not in "iu":
+            raise TypeError(
+                f"slots must be one list of integers, got {slots.dtype} of shape {slots.shape}"
+            )
+        listed = slots.tolist()
+        distinct = set(listed)
+        if (
+            len(distinct) == len(listed)
+            and distinct <= self._seeds.keys()
+            and self._lengths.take(slots).max(initial=0) < self.max_length
+        ):
+            return slots
+        for slot in map(self._live, listed):
+            if self._lengths[slot] >= self.max_length:
+                raise ValueError(
+                    f"the request in slot {slot} is too long: it has reached "
+                    f"max_length={self.max_length}; remove it"
+                )
+        raise ValueError(f"slots must be distinct, got {max(listed, key=listed.count)} twice")
+
+
+_KEYWORDS = {"n", "seed", *SETTINGS} | {
+    each.name
+    for each in inspect.signature(Requests._entries).parameters.values()
+    if each.kind == each.KEYWORD_ONLY
+}
