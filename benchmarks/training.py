@@ -37,15 +37,20 @@ def least_microseconds(
     calls: dict[str, Call], device: str, repeats: int, rounds: int = ROUNDS
 ) -> dict[str, float]:
     """The calls take turns, so that a busy machine slows all alike. Each gets its best round."""
+    clock = time.process_time if device == "cpu" else time.perf_counter
     least = dict.fromkeys(calls, math.inf)
     for _, (name, call) in itertools.product(range(rounds), calls.items()):
-        start = time.perf_counter()
+        start = clock()
         for _ in range(repeats):
             call()
         if device == "cuda":
             torch.cuda.synchronize()
-        least[name] = min(least[name], (time.perf_counter() - start) / repeats * 1e6)
+        least[name] = min(least[name], (clock() - start) / repeats * 1e6)
     return least
+
+
+def figure(name: str, value: float, unit: str, most: float | None = None) -> Figure:
+    return Figure(name, value, unit, most or 0, higher_is_better=most is None)
 
 
 def model_like(rows: int, device: str) -> Tensor:
@@ -81,8 +86,8 @@ def requests_overhead(device: str, name: str, **settings: Any) -> Figure:
     }
     times = least_microseconds(calls, device, repeats, rounds=100)
     extra = times["requests"] - times["bare"]
-    limit = 15 if len(settings) == 2 else math.inf
-    return Figure(f"Requests.step over the bare call, batch 32, {name}", extra, "us", limit)
+    limit = 15 if len(settings) == 2 else None
+    return figure(f"Requests.step over the bare call, batch 32, {name}", extra, "us", limit)
 
 
 def pytorch_loss(logits: Tensor, tokens: Tensor) -> Tensor:
@@ -129,10 +134,10 @@ def forward_and_backward(device: str, dtype: torch.dtype) -> Iterator[Figure]:
     times = least_microseconds(calls, device, 1, rounds=5)
     shape = f"{str(dtype).removeprefix('torch.')} [{rows}, {V}]"
     for name, call in calls.items():
-        yield Figure(f"forward and backward, {shape}, {name}", times[name] / 1e3, "ms", math.inf)
-        limit = {"sampler": 1.05, "grad_in_place": 0.05}.get(name, math.inf)
-        share = extra_bytes(call, device) / logits.nbytes
-        yield Figure("    its peak memory beyond the logits", share, "x their size", limit)
+        yield figure(f"forward and backward, {shape}, {name}", times[name] / 1e3, "ms")
+        limit = {"sampler": 1.05, "grad_in_place": 0.05}.get(name)
+        share = max(0, extra_bytes(call, device)) / logits.nbytes
+        yield figure("    its peak memory beyond the logits", share, "x their size", limit)
     for peer, factor in (("PyTorch eager", 4), ("torch.compile", 2)):
         speedup = times[peer] / times["sampler"]
         yield Figure(f"speed-up over {peer}, {shape}", speedup, "x", factor, higher_is_better=True)

@@ -53,7 +53,7 @@ def roll_out(model: Any, prompt: Tensor, seed: int) -> Rollout:
 
 def train(name: str, steps: int) -> Iterator[Report]:
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
-    model = transformers.AutoModelForCausalLM.from_pretrained(name)  # with dropout off
+    model: Any = transformers.AutoModelForCausalLM.from_pretrained(name)  # with dropout off
     # The last two blocks are enough, and keep this quick on a CPU.
     learning = model.requires_grad_(False).transformer.h[-2:].requires_grad_()
     optimiser = torch.optim.Adam(learning.parameters(), lr=3e-4)

@@ -1,6 +1,8 @@
 """The sampling state of a server's requests."""
 
 import inspect
+from functools import reduce
+from operator import or_
 from typing import Any, overload
 
 import numpy as np
@@ -74,7 +76,7 @@ class Requests:
         self._lengths: Array = (
             np.full(capacity, FREE, np.int32) if memory.is_gpu else tables["history_length"]
         )
-        self._uses = np.zeros(capacity, np.int64)
+        self._uses: dict[int, int] = {}
         self._seeds: dict[int, int] = {}
         self._plans: dict[int, tuple[frozenset[str], dict[str, Any]]] = {}
 
@@ -161,8 +163,8 @@ class Requests:
         slot = self._live(slot)
         with self._memory.as_current():
             self._tables["history_length"][slot] = FREE
-        self._lengths[slot], self._uses[slot] = FREE, 0
-        del self._seeds[slot]
+        self._lengths[slot] = FREE
+        del self._seeds[slot], self._uses[slot]
 
     def seed_of(self, slot: int) -> int:
         """The seed that repeats or resumes this request, also for a sibling or an unseeded one."""
@@ -196,10 +198,10 @@ class Requests:
             self._tables.are_captured = True
             uses = sum(_BITS.values())
         elif memory.holds(slots):
-            uses = int(np.bitwise_or.reduce(self._uses))
+            uses = reduce(or_, set(self._uses.values()), 0)
         else:
-            slots, on_host = self._checked(slots), True
-            uses = int(np.bitwise_or.reduce(self._uses.take(slots)))
+            slots, uses = self._checked(slots)
+            on_host = True
 
         in_use, operands = self._plans.get(uses) or self._plan(uses)
         if not in_use.isdisjoint(_BANS):
@@ -245,20 +247,21 @@ class Requests:
             raise ValueError(f"slot {slot} is free: its request was removed, or never added")
         return slot
 
-    def _checked(self, given: Any) -> Array:
+    def _checked(self, given: Any) -> tuple[Array, int]:
+        """The slots as an array, and the bits of all that their requests use."""
         slots = read_array("slots", given)
         if slots.ndim != 1 or slots.dtype.kind not in "iu":
             raise TypeError(
                 f"slots must be one list of integers, got {slots.dtype} of shape {slots.shape}"
             )
         listed = slots.tolist()
-        distinct = set(listed)
+        uses: set[Any] = set(map(self._uses.get, listed))
         if (
-            len(distinct) == len(listed)
-            and distinct <= self._seeds.keys()
-            and self._lengths.take(slots).max(initial=0) < self.max_length
+            None not in uses
+            and len(set(listed)) == len(listed)
+            and self.max_length not in self._lengths.take(slots).tolist()
         ):
-            return slots
+            return slots, reduce(or_, uses, 0)
         for slot in map(self._live, listed):
             if self._lengths[slot] >= self.max_length:
                 raise ValueError(
