@@ -32,15 +32,18 @@ Steps = Callable[[Cell, Tensor], tuple[Call, Call]]
 
 
 def transformers_steps(cell: Cell, logits: Tensor) -> tuple[Call, Call]:
-    from sampler.integrations.transformers import _Draw
+    from sampler.integrations._transformers_draw import FilterProcessor, PlainDraw
 
     from .peers import warpers
 
     filters = FILTERS[cell.setting]
-    draw = _Draw(filters.keywords(), SEED, keeps_scores=False)
-    return lambda: torch.argmax(draw(logits, logits)), partial(
-        warpers.run, "sample", logits, filters
-    )
+    draw = PlainDraw([], lambda count: (SEED, 0), keeps_scores=False)
+    draw.filter = FilterProcessor(**filters.keywords())
+
+    def ours() -> Tensor:
+        return torch.multinomial(torch.nn.functional.softmax(draw(logits, logits), -1), 1)[:, 0]
+
+    return ours, partial(warpers.run, "sample", logits, filters)
 
 
 def sglang_steps(cell: Cell, logits: Tensor) -> tuple[Call, Call]:

@@ -6,6 +6,7 @@ The text is the very one that GPT-2 would write alone, with the same seed.
 """
 
 import argparse
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -35,6 +36,9 @@ class Model:
 
     def __init__(self, name: str) -> None:
         self.network = transformers.AutoModelForCausalLM.from_pretrained(name)
+        # Releases of transformers differ in this name, and ignore the other in silence.
+        parameters = inspect.signature(self.network.forward).parameters
+        self.cache_name = "cache" if "cache" in parameters else "past_key_values"
         self.start_text()
 
     def start_text(self) -> None:
@@ -50,7 +54,7 @@ class Model:
             sees[node - size, node - size] = True
         logits = self.network(
             torch.tensor([text[cached:root] + tree.tokens]),
-            self.cache,  # by position, as its name differs between releases of transformers
+            **{self.cache_name: self.cache},
             attention_mask=torch.where(sees, 0.0, -torch.inf)[None, None],
             position_ids=sees.sum(-1)[None] - 1,
             logits_to_keep=size,
