@@ -5,6 +5,7 @@ The adapters' tests use these too. A request is a dict of the engine's sampling 
 
 import os
 import tempfile
+from array import array
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
@@ -38,8 +39,14 @@ class VllmBatch:
     """Requests in the sampler of vLLM's default ("gpu") or standalone ("cpu") model runner."""
 
     def __init__(
-        self, runner: str, requests: Sequence[Request], length: int, **options: Any
+        self,
+        runner: str,
+        requests: Sequence[Request],
+        length: int,
+        tokens: Sequence[int] = PROMPT,
+        **options: Any,
     ) -> None:
+        """Each request has `tokens` so far: the prompt, and then any output."""
         import vllm.v1.worker.cpu.shm  # noqa: F401  # vLLM's host buffers, in place of pinned ones
         from vllm.config import DeviceConfig, VllmConfig
         from vllm.v1.worker.cpu import sampler as cpu_sampler
@@ -47,7 +54,7 @@ class VllmBatch:
         from vllm.v1.worker.gpu.sample.sampler import Sampler
         from vllm.v1.worker.gpu.states import RequestState
 
-        self.runner = runner
+        self.runner, self.tokens = runner, list(tokens)
         slots = len(requests) + 2
         if runner == "gpu":
             kind, self.states = Sampler, RequestState(slots, 64, 64, 0, length, CPU)
@@ -63,14 +70,14 @@ class VllmBatch:
         )
         for row, request in enumerate(requests):
             self.put(row, request)
-        self.set_position(len(PROMPT) - 1)
+        self.set_position(len(tokens) - 1)
 
     def put(self, row: int, request: Request) -> None:
         """Gives a row a new request, in the slot that its last one leaves free."""
         from vllm import SamplingParams
 
         self.states.remove_request(str(row))
-        self.states.add_request(str(row), len(PROMPT), PROMPT, 0, 16)
+        self.states.add_request(str(row), len(PROMPT), self.tokens, 0, 16)
         slot = self.states.req_id_to_index[str(row)]
         self.batch.idx_mapping[row] = self.batch.idx_mapping_np[row] = slot
         known = {name: value for name, value in request.items() if name != "order"}
@@ -81,6 +88,7 @@ class VllmBatch:
 
     def set_position(self, position: int) -> None:
         self.batch.positions[:] = position
+        self.batch.seq_lens[:] = position + 1
 
     def inputs(self) -> tuple[Any, ...]:
         """What follows the logits in a call of `sample` or `apply_sampling_params`."""
@@ -120,20 +128,31 @@ class SglangBatch:
 
     def __init__(self, requests: Sequence[Request], length: int) -> None:
         from sglang.srt.layers.logits_processor import LogitsProcessorOutput
-        from sglang.srt.managers.schedule_batch import Req, ScheduleBatch
+        from sglang.srt.managers.req import Req
         from sglang.srt.sampling.sampling_batch_info import SamplingBatchInfo
         from sglang.srt.sampling.sampling_params import SamplingParams
+        from sglang.srt.sampling.sampling_params_pool import SamplingParamsPool
 
         start_sglang()
-        scheduled = []
+        self.requests = []
         for row, request in enumerate(requests):
             params = SamplingParams(**{k: v for k, v in request.items() if k != "order"})
             params.normalize(None)
-            scheduled.append(Req(str(row), "", PROMPT, params))
-        self.schedule = ScheduleBatch(reqs=scheduled, device="cpu")
-        self.info = SamplingBatchInfo.from_schedule_batch(self.schedule, length)
+            self.requests.append(Req(str(row), "", array("q", PROMPT), params))
+            self.requests[-1].kv.req_pool_idx = row
+        self.pool = SamplingParamsPool(len(requests) + 1, length, CPU)
+        if requests:
+            self.pool.admit(self.requests)
+        self.info = SamplingBatchInfo(length, "cpu")
+        self.launch()
         self.positions = torch.full((len(requests),), len(PROMPT) - 1)
         self.output = LogitsProcessorOutput(next_token_logits=None)
+
+    def launch(self) -> None:
+        """Reads the requests anew, as the scheduler does before each step."""
+        slots = torch.arange(len(self.requests))
+        rows = self.pool.gather(slots, slots)
+        self.info.set_launch_state(self.requests, rows, num_prefill_rows=0)
 
     def run(self, sampler: Any, logits: Tensor, top_n: int = 0) -> tuple[Tensor, Any]:
         """The tokens, and the output that holds any logprobs."""
