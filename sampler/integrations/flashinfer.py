@@ -11,47 +11,10 @@ from torch import Generator, Tensor
 
 import sampler
 
-from ._generators import default_generator
+from ._flashinfer_arguments import checked, key, order, per_row
 
 _Real = Tensor | float
 _Integer = Tensor | int
-
-_ORDERS = {"top_k_first": "transformers", "joint": "joint"}
-_ROW_STEP = 0x1E3779B97F4A7C15  # odd and far from any difference of seeds that a caller would use
-
-
-def _order(name: str) -> Any:
-    if name not in _ORDERS:
-        raise ValueError(f"filter_apply_order must be 'top_k_first' or 'joint', not {name!r}")
-    return _ORDERS[name]
-
-
-def _key(
-    device: torch.device,
-    generator: Generator | None,
-    seed: _Integer | None,
-    offset: _Integer | None,
-    batch_invariant: bool = False,
-) -> tuple[Any, Any]:
-    """Our `seed` and `offset`. Unless batch-invariant, rows with equal keys draw independently."""
-    if seed is None or offset is None:
-        return generator or default_generator(device), 0
-    if isinstance(seed, Tensor):
-        seed = seed.view(torch.int64) if seed.dtype == torch.uint64 else seed
-        if seed.numel() == 1:
-            seed = seed.reshape(())
-        elif not batch_invariant:
-            seed = seed + _ROW_STEP * torch.arange(len(seed), device=seed.device)
-    if isinstance(offset, Tensor):
-        offset = offset.view(torch.int64) if offset.dtype == torch.uint64 else offset
-    return seed, offset
-
-
-def _per_row(setting: Any, rows: tuple[int, ...]) -> Any:
-    """FlashInfer takes a flat tensor of settings for logits of any shape."""
-    if isinstance(setting, Tensor) and setting.ndim == 1 and len(rows) > 1:
-        return setting.reshape(rows if len(setting) > 1 else ())
-    return setting
 
 
 def _into(out: Tensor | None, result: Tensor) -> Tensor:
@@ -67,17 +30,16 @@ def _sample(given: dict[str, Any]) -> Any:
     indices, invariant = given["indices"], given["batch_invariant"]
     rows = tuple(source.shape[:-1] if indices is None else indices.shape)
 
-    scaling = {"indices": indices, "temperature": _per_row(given.get("temperature"), rows)}
-    filters = {"order": _order(given.get("filter_apply_order", "joint")), "keep_ties": True}
+    scaling = {"indices": indices, "temperature": per_row(given.get("temperature"), rows)}
+    filters = {"order": order(given.get("filter_apply_order", "joint")), "keep_ties": True}
     for name in ("top_k", "top_p", "min_p"):
-        setting = given.get(name)
         # FlashInfer's filters belong to the source row, and its keys to the output row.
+        setting = checked(name, given.get(name), source.shape[:-1].numel(), may_share=invariant)
         if isinstance(setting, Tensor) and indices is not None and setting.numel() > 1:
             setting = setting[indices]
-        filters[name] = _per_row(setting, rows)
-    seed, offset = _key(
-        source.device, given["generator"], given["seed"], given["offset"], invariant
-    )
+        filters[name] = per_row(setting, rows)
+    keys = given["generator"], given["seed"], given["offset"]
+    seed, offset = key(source.device, rows, *keys, invariant)
     tokens = given["out"]
     if tokens is None:
         tokens = source.new_empty(rows, dtype=torch.int32 if indices is None else indices.dtype)
@@ -86,8 +48,8 @@ def _sample(given: dict[str, Any]) -> Any:
     sampler.sample(
         source,
         from_logits=from_logits,
-        seed=_per_row(seed, rows),
-        offset=_per_row(offset, rows),
+        seed=seed,
+        offset=offset,
         invalid_token=-1 if invariant or return_valid else 0,
         out=tokens,
         **scaling,
@@ -109,7 +71,7 @@ def _dense(
 ) -> Tensor:
     if out is None:
         out = logits.new_empty(logits.shape, dtype=dtype or torch.float32)
-    function(logits, temperature=_per_row(temperature, logits.shape[:-1]), out=out)
+    function(logits, temperature=per_row(temperature, logits.shape[:-1]), out=out)
     return out
 
 
@@ -159,8 +121,8 @@ def log_probs(
     filters = {"top_k": top_k, "top_p": top_p, "min_p": min_p}
     if return_lse and any(setting is not None for setting in filters.values()):
         raise ValueError("return_lse cannot be combined with top_k, top_p or min_p")
-    settings = {k: _per_row(v, rows) for k, v in (filters | {"temperature": temperature}).items()}
-    settings.update(order=_order(filter_apply_order), keep_ties=True)
+    settings = {k: per_row(v, rows) for k, v in (filters | {"temperature": temperature}).items()}
+    settings.update(order=order(filter_apply_order), keep_ties=True)
     ids = token_ids.where((token_ids >= 0) & (token_ids < length), -1)
     scores = [
         sampler.logprobs(logits, column, top_n=int(return_lse), **settings)
@@ -313,12 +275,14 @@ def top_k_top_p_sampling_from_probs(
 
 def top_p_renorm_probs(probs: Tensor, top_p: _Real, is_deterministic: bool = False) -> Tensor:
     """Each row's nucleus, renormalised, in float32."""
+    checked("top_p", top_p, len(probs))
     dist: Tensor = sampler.masked_probs(probs, top_p=top_p, keep_ties=True, from_logits=False)
     return dist
 
 
 def top_k_renorm_probs(probs: Tensor, top_k: _Integer, is_deterministic: bool = False) -> Tensor:
     """Each row's `top_k` likeliest tokens, renormalised, in the input's dtype."""
+    checked("top_k", top_k, len(probs))
     out = probs.new_empty(probs.shape)
     sampler.masked_probs(probs, top_k=top_k, keep_ties=True, from_logits=False, out=out)
     return out
@@ -330,6 +294,7 @@ top_k_renorm_prob = top_k_renorm_probs
 
 def top_k_mask_logits(logits: Tensor, top_k: _Integer) -> Tensor:
     """Each row's `top_k` largest logits, with -inf for the rest."""
+    checked("top_k", top_k, len(logits))
     kept: Tensor = sampler.mask_logits(logits, top_k=top_k, keep_ties=True)
     return kept
 
@@ -365,18 +330,18 @@ def chain_speculative_sampling(
     second those that are emitted. Counts that are given are added to in place.
     """
     length = draft_token_ids.shape[1]
-    key, start = _key(target_probs.device, generator, seed, offset)
+    seeds, start = key(target_probs.device, target_probs.shape[:1], generator, seed, offset)
     start = start * (length + 1)  # position j draws at start + j, so calls must not overlap
     draft_probs, target_probs = draft_probs.float(), target_probs.float()
     tokens, count = sampler.verify_draft(
-        target_probs.log(), draft_token_ids, draft_probs, seed=key, offset=start, invalid_token=0
+        target_probs.log(), draft_token_ids, draft_probs, seed=seeds, offset=start, invalid_token=0
     )
     emitted = (count - 1).int()
 
     ids = draft_token_ids.long()[..., None]
     target, draft = (probs.gather(-1, ids)[..., 0] for probs in (target_probs, draft_probs))
     after_refusal = torch.arange(length, device=ids.device) > emitted[:, None]
-    accepted = emitted + (_would_accept(target, draft, key, start) * after_refusal).sum(-1).int()
+    accepted = emitted + (_would_accept(target, draft, seeds, start) * after_refusal).sum(-1).int()
 
     if maybe_output_accepted_token_num is not None:
         accepted = maybe_output_accepted_token_num.add_(accepted)
@@ -399,13 +364,13 @@ def softcap_sampling_from_logits(
     """
     capped = logits.float().div(softcap).tanh_().mul_(softcap)
     by_row = temperature.repeat_interleave(len(logits) // len(temperature))
-    key: Any = {"seed": seed, "offset": 0}
+    keys: Any = {"seed": seed, "offset": 0}
     if isinstance(seed, Tensor):
         # A graph replays with a new seed, but `sample` only trusts an offset on the device to vary.
-        key = {"seed": seed[0], "offset": torch.zeros_like(seed[0])}
+        keys = {"seed": seed[0], "offset": torch.zeros_like(seed[0])}
     first = capped.argmax(-1)
     drawn, probs = sampler.sample(
-        capped, temperature=by_row.clamp(min=1e-10), emit_dist=True, invalid_token=0, **key
+        capped, temperature=by_row.clamp(min=1e-10), emit_dist=True, invalid_token=0, **keys
     )
     results = (
         first,

@@ -1,4 +1,4 @@
-"""FlashInfer's meanings on CPU tensors. tests/engines holds the signatures against its own."""
+"""FlashInfer's meanings. tests/engines holds the signatures against its own."""
 
 import pytest
 import torch
@@ -56,6 +56,49 @@ def test_rows_with_equal_seed_tensors_draw_independently(length, dtype):
     key = torch.full((length,), 42).to(dtype)
     tokens = sampling.sampling_from_probs(PROBS.expand(DRAWS, -1), seed=key, offset=key)
     assert_drawn_from(tokens, PROBS)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return request.param
+
+
+@pytest.mark.parametrize("seed", [7, 2**64 - 1])
+def test_a_seed_draws_as_a_tensor_full_of_it_does(device, seed):
+    probs = torch.full((4, 3, 1000), 0.001, device=device)
+    drafts = torch.zeros(4, 2, dtype=torch.int32, device=device)
+
+    def draws(**key):
+        chain = sampling.chain_speculative_sampling(2 * probs[:, 1:], drafts, probs, **key)
+        return [x.tolist() for x in (sampling.sampling_from_probs(probs[:, 0], **key), *chain)]
+
+    want = draws(seed=seed, offset=3)
+    assert len(set(want[0])) == 4
+    for length in (1, 4):
+        seeds = torch.tensor([seed] * length, dtype=torch.uint64).to(device)
+        assert draws(seed=seeds, offset=torch.full((length,), 3, device=device)) == want
+
+
+@pytest.mark.parametrize("length", [1, 3, 5])
+def test_a_filter_tensor_of_the_wrong_length_is_refused(length):
+    probs, wrong = PROBS.expand(4, -1), torch.ones(length, dtype=torch.int32)
+    for function, name, rest in [
+        (sampling.top_k_sampling_from_probs, "top_k", ()),
+        (sampling.top_p_sampling_from_probs, "top_p", (torch.tensor([0, 0, 0]),)),
+        (sampling.min_p_sampling_from_probs, "min_p", ()),
+        (sampling.top_k_renorm_probs, "top_k", ()),
+        (sampling.top_p_renorm_probs, "top_p", ()),
+        (sampling.top_k_mask_logits, "top_k", ()),
+    ]:
+        with pytest.raises(ValueError, match=f"{name} must .* each of the 4 rows"):
+            function(probs, wrong, *rest)
+
+
+def test_batch_invariant_rows_cannot_share_one_key():
+    with pytest.raises(ValueError, match="a value for each row"):
+        sampling.sampling_from_probs(PROBS.expand(2, -1), seed=1, offset=0, batch_invariant=True)
 
 
 def test_batch_invariant_tokens_depend_on_their_own_key_alone():
