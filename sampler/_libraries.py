@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ._handover import Handover
 from ._tensors import Tensors
 
 DLPACK_VERSION = (1, 3)
@@ -57,6 +58,18 @@ def _torch_array(torch: Any) -> Library:
         to_numpy=tensors.to_numpy,
         note_write=tensors.note_write,
     )
+
+
+def _handing_over(module: str) -> Callable[[Any], Any]:
+    def hook(_: Any) -> Any:
+        raise Handover(module)
+
+    return hook
+
+
+def _dtensor(_: Any) -> Library:
+    hook = _handing_over("sampler.distributed._dtensors")
+    return _hooks(_torch_array, "torch")._replace(readable=hook)
 
 
 def _cupy_array(cupy: Any) -> Library:
@@ -149,6 +162,7 @@ def _torch_generator(torch: Any) -> Library:
 
 
 _KNOWN_TYPES = [
+    ("torch.distributed.tensor", "DTensor", _dtensor),
     ("torch", "Tensor", _torch_array),
     ("torch", "Generator", _torch_generator),
     ("cupy", "ndarray", _cupy_array),
