@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 __path__ = pkgutil.extend_path(__path__, __name__)
 __version__ = "0.2.0.dev0"
 
+from ._breakers import breaker_ids
 from ._core import (
     DLPackArray,
     get_num_threads,
@@ -37,6 +38,7 @@ __all__ = [
     "Step",
     "Verified",
     "VerifiedTree",
+    "breaker_ids",
     "get_include",
     "get_library",
     "get_num_threads",

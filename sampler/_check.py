@@ -46,6 +46,16 @@ def example_calls(rows: int, length: int, dtype: Any) -> Iterator[Call]:
         "repetition_penalty": 1.3,
         "frequency_penalty": 0.1,
     }
+    repeats: dict[str, Any] = {
+        "softcap": 30,
+        "history": np.tile(edits["history"][:, :60], 5),
+        "presence_penalty": 0.5,
+        "penalty_window": 64,
+        "dry_multiplier": 0.8,
+        "dry_breakers": edits["history"][:, 40:41],
+        "no_repeat_ngram": 2,
+    }
+    interval: dict[str, Any] = {"typical_p": 0.4, "xtc_probability": 1, "xtc_threshold": 0.01}
     spoiled = flat.copy()
     spoiled[0, -1] = np.nan
 
@@ -61,6 +71,9 @@ def example_calls(rows: int, length: int, dtype: Any) -> Iterator[Call]:
         "edits": (peaked, {"top_k": 20, **edits}),
         "booleans": (peaked, {"top_p": 0.9, "allowed": rng.random(flat.shape) < 0.5}),
         "allowed ids": (flat, {"allowed_ids": edits["history"][:, ::7], **edits}),
+        "repeats": (flat, {"emit_dist": True, **repeats}),
+        "an interval": (peaked, {"min_keep": 3, "emit_dist": True, **interval}),
+        "sigma and epsilon": (flat, {"top_n_sigma": 2, "epsilon_cutoff": 3e-4, "emit_dist": True}),
         "a bad row": (spoiled, {"invalid_token": 0, "emit_dist": True}),
     }
     for name, (logits, settings) in draws.items():
@@ -74,9 +87,15 @@ def example_calls(rows: int, length: int, dtype: Any) -> Iterator[Call]:
     yield Call("a long list", "logprobs", (flat, tokens), {"top_n": min(length, 1500)})
     yield Call("a kept set", "step", (peaked,), {"seed": 4, "top_p": 0.9, "top_n": 64})
     yield Call("raw scores", "step", (flat,), {"seed": 4, "raw": True, "top_n": 2, **edits})
-    for name, settings in {"a whole row": {"temperature": 0.7}, "edits": edits}.items():
+    some_ids = {"allowed_ids": edits["history"], "top_n_sigma": 3, "top_n": 3}
+    yield Call("an interval", "step", (flat,), {"seed": 4, **some_ids, **interval})
+    for name, settings, filters in [
+        ("a whole row", {"temperature": 0.7}, {}),
+        ("edits", edits, {}),
+        ("an interval", repeats, interval),
+    ]:
         saved = np.empty((rows, 7), np.int64)
-        sampler.logprobs(flat, tokens, out_saved=saved, **settings)
+        sampler.logprobs(flat, tokens, out_saved=saved, seed=1, **settings, **filters)
         upstream = {"grad_logprob": rng.standard_normal(rows), "grad_entropy": 0.1}
         yield Call(name, "logprobs_backward", (flat, tokens, saved), upstream | settings)
     target = np.stack([peaked, flat], axis=1)
@@ -84,6 +103,7 @@ def example_calls(rows: int, length: int, dtype: Any) -> Iterator[Call]:
     yield Call("draft tokens", "verify_draft", (target, draft), {"seed": 2, "top_k": 2})
     tree = np.stack([peaked, flat, peaked], axis=1), draft * [0, 0, 1], np.array([-1, 0, 0])
     yield Call("a tree", "verify_tree", tree, {"seed": 2, "top_k": 2, **edits, "allowed": None})
+    yield Call("repeats", "verify_tree", tree, {"seed": 2, "top_k": 2, **repeats})
     draft_probs = np.asarray(sampler.masked_probs(peaked[:, None], top_k=1))
     yield Call("draft probabilities", "verify_draft", (target, draft, draft_probs), {"seed": 3})
 

@@ -70,22 +70,40 @@ class _Common(TypedDict, total=False):
     stream: _Stream | None
 
 class _Editing(_Common, total=False):
+    softcap: _Reals | None
     repetition_penalty: _Reals | None
     frequency_penalty: _Reals | None
     presence_penalty: _Reals | None
+    dry_multiplier: _Reals | None
+    dry_base: _Reals | None
     history_length: _Integers | None
     prompt_length: _Integers | None
+    penalty_window: _Integers | None
+    dry_allowed_length: _Integers | None
+    dry_window: _Integers | None
+    no_repeat_ngram: _Integers | None
+    ngram_window: _Integers | None
     slots: _Array | None
     bias: _Array | _Bias | Sequence[_Bias | None] | None
     bias_ids: _Array | None
     history: _Ragged | None
+    dry_breakers: _Ids | None
+    ngram_exempt: _Ids | None
     allowed: _Array | None
     allowed_ids: _Ids | None
 
 class _Filtering(_Editing, total=False):
     top_p: _Reals | None
     min_p: _Reals | None
+    top_n_sigma: _Reals | None
+    typical_p: _Reals | None
+    epsilon_cutoff: _Reals | None
+    xtc_probability: _Reals | None
+    xtc_threshold: _Reals | None
     top_k: _Integers | None
+    min_keep: _Integers | None
+    seed: _Integers | _Generator | np.random.SeedSequence | None
+    offset: _Integers | None
     order: _Order | None
     keep_ties: bool | None
 
@@ -93,8 +111,6 @@ def sample(
     logits: _Array,
     *,
     uniform: _Reals | None = None,
-    seed: _Integers | _Generator | np.random.SeedSequence | None = None,
-    offset: _Integers | None = None,
     invalid_token: _Integers | None = None,
     indices: _Array | None = None,
     out: _Array | None = None,
@@ -113,6 +129,7 @@ def masked_probs(
     indices: _Array | None = None,
     out: _Array | None = None,
     from_logits: bool | None = True,
+    first_row: int | None = 0,
     **settings: Unpack[_Filtering],
 ) -> Any:
     """Return the float32 distribution that `sample` would draw from."""
@@ -122,6 +139,7 @@ def mask_logits(
     *,
     indices: _Array | None = None,
     out: _Array | None = None,
+    first_row: int | None = 0,
     **settings: Unpack[_Filtering],
 ) -> Any:
     """Return the logits that the filters keep, after their edits, and -inf for the rest."""
@@ -152,6 +170,7 @@ def logprobs(
     indices: _Array | None = None,
     out_saved: _Array | None = None,
     top_n: int | None = 0,
+    first_row: int | None = 0,
     emit_entropy: Literal[False] | None = False,
     grad_in_place: bool | None = False,
     **settings: Unpack[_Filtering],
@@ -166,6 +185,7 @@ def logprobs(
     indices: _Array | None = None,
     out_saved: _Array | None = None,
     top_n: int | None = 0,
+    first_row: int | None = 0,
     emit_entropy: Literal[True],
     grad_in_place: bool | None = False,
     **settings: Unpack[_Filtering],
@@ -180,6 +200,7 @@ def logprobs(
     indices: _Array | None = None,
     out_saved: _Array | None = None,
     top_n: int | None = 0,
+    first_row: int | None = 0,
     emit_entropy: bool,
     grad_in_place: bool | None = False,
     **settings: Unpack[_Filtering],
@@ -191,8 +212,6 @@ def verify_draft(
     draft_tokens: _Ragged,
     draft_probs: _Array | None = None,
     *,
-    seed: _Integers | _Generator | np.random.SeedSequence | None = None,
-    offset: _Integers | None = None,
     invalid_token: _Integers | None = None,
     **settings: Unpack[_Filtering],
 ) -> Verified[Any]:
@@ -203,8 +222,6 @@ def verify_tree(
     draft_tokens: _Ragged,
     parents: _Ragged,
     *,
-    seed: _Integers | _Generator | np.random.SeedSequence | None = None,
-    offset: _Integers | None = None,
     invalid_token: _Integers | None = None,
     **settings: Unpack[_Filtering],
 ) -> VerifiedTree[Any]:
@@ -213,8 +230,6 @@ def verify_tree(
 def step(
     logits: _Array,
     *,
-    seed: _Integers | _Generator | np.random.SeedSequence | None = None,
-    offset: _Integers | None = None,
     invalid_token: _Integers | None = None,
     indices: _Array | None = None,
     out_saved: _Array | None = None,

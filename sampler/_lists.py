@@ -16,7 +16,7 @@ Array = NDArray[Any]
 
 _SEQUENCES = (list, tuple, range, deque, UserList, KeysView, ValuesView)
 _NUMBERS = frozenset({bool, int, float, *np.sctypeDict.values()})
-_PADDED = ("history", "allowed_ids", "draft_tokens", "parents")
+_PADDED = ("history", "dry_breakers", "ngram_exempt", "allowed_ids", "draft_tokens", "parents")
 _WORDS = ("seed", "offset")  # of 64 bits, signed or not
 
 _FOR_RAGGED = dict.fromkeys(("bias", "bias_ids"), "pass bias as a list of dicts, one a row") | {
@@ -25,6 +25,7 @@ _FOR_RAGGED = dict.fromkeys(("bias", "bias_ids"), "pass bias as a list of dicts,
 }
 _FOR_NONE = {
     "history": "pass [] for a row with no history",
+    **dict.fromkeys(("dry_breakers", "ngram_exempt"), "pass [] for a row with none"),
     "draft_tokens": "pass [] for a request with no draft",
     "allowed_ids": "pass range(V) for a row that allows every token",
     "bias": "pass zeros for a row with no bias, or dicts for all rows",
@@ -38,7 +39,7 @@ def as_numpy(value: Any, name: str) -> Array:
     if isinstance(value, _SEQUENCES):
         return _from_sequence(value, name)
     if isinstance(value, Set):
-        if name not in ("allowed", "allowed_ids"):
+        if name not in ("allowed", "allowed_ids", "dry_breakers", "ngram_exempt"):
             raise TypeError("a set has no order; pass a list")
         return _from_sequence(list(value), name)
     if value is None:

@@ -30,6 +30,7 @@ class Trait(IntFlag):
     EDIT = 1 << 6
     PADDED = 1 << 7
     WRAPS = 1 << 8
+    RANDOM = 1 << 10
 
 
 class Parameter(NamedTuple):

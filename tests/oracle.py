@@ -1,5 +1,7 @@
 """Holds a back end's results to the float64 reference, within the documented bounds."""
 
+from dataclasses import replace
+
 import ml_dtypes
 import numpy as np
 import scipy.stats
@@ -12,15 +14,16 @@ from sampler.reference._batch import Batch
 from sampler.reference._draw import DRAW_ACCEPT, DRAW_AGAIN, random_numbers, times
 from sampler.reference._row import NOTHING_TO_KEEP, Row
 
-FILTER_ERROR = 4e-6  # relative, in top_p and min_p
+FILTER_ERROR = 4e-6  # relative, in a filter's threshold
 U_ERROR = 1e-6
 SCORE_ERROR = 1e-5  # relative, in a race
 PROBABILITY_ERROR = 2e-5  # relative, above PROBABILITY_FLOOR
 PROBABILITY_FLOOR = 1e-30
 LOG_ERROR, RELATIVE_LOG_ERROR = 2e-5, 1e-6
 
-FILTERS_AND_ROWS = {
-    *("temperature", "top_k", "top_p", "min_p", "order", "keep_ties", "indices", "slots")
+FILTER_NAMES = {
+    *("temperature", "top_k", "top_p", "min_p", "top_n_sigma", "typical_p", "epsilon_cutoff"),
+    *("xtc_probability", "xtc_threshold", "min_keep", "order", "keep_ties"),
 }
 DRAW_ARGUMENTS = {"seed", "offset", "uniform", "num_samples"}
 NO_TOKEN = -7
@@ -90,32 +93,46 @@ def assert_fits(tokens, probabilities, significance=1e-5):
     assert scipy.stats.chisquare(*pooled).pvalue > significance
 
 
+def without_draw(arguments):
+    """What the functions that draw nothing take of `sample`'s arguments."""
+    for_coin = {"seed", "offset"} if "xtc_probability" in arguments else set()
+    return {name: arguments[name] for name in arguments.keys() - (DRAW_ARGUMENTS - for_coin)}
+
+
 def kept_range(row):
-    """The fewest and the most tokens that may be kept."""
-    top_p, min_p = row.settings.top_p, row.settings.min_p
-    if top_p == 1 and min_p == 0:
-        return row.kept.size, row.kept.size
-    return tuple(
-        row.count_kept(1 if top_p == 1 else top_p * (1 + move), min_p * (1 - move))
-        for move in (-FILTER_ERROR, FILTER_ERROR)
-    )
+    """The earliest and the latest that the kept set's start and end may lie in the ranking."""
+    places = np.argsort(row.ranking)
+    runs = {(0, row.keepable)}
+    for name in row.filters.chain:
+        moves = [-FILTER_ERROR, FILTER_ERROR]
+        nudges = [
+            lambda what, own=own, other=other: other if what == "entropy" else own
+            for own in moves
+            for other in (moves if name == "typical_p" else [0])
+        ]
+        left = (
+            replace(row.filters, nudge=nudge).apply(name, row.ranking[start:end])
+            for start, end in runs
+            for nudge in nudges
+        )
+        runs = {(places[ids[0]], places[ids[-1]] + 1) for ids in left}
+    return np.min(list(runs), axis=0), np.max(list(runs), axis=0)
 
 
-def checked_kept(row, count):
-    """The kept ids, given a back end's count of them."""
-    fewest, most = kept_range(row)
-    assert fewest <= count <= most, f"{count} tokens kept under {row.settings}"
-    if row.settings.keep_ties and row.settings.temperature and count < row.keepable:
-        assert row.values[row.ranking[count - 1]] > row.values[row.ranking[count]]
-    return row.ranking[:count]
-
-
-def count_from_dist(row, dist):
-    """The shortest kept prefix that explains `dist`, whose last entries may have underflowed."""
-    count = max(kept_range(row)[0], np.flatnonzero(dist[row.ranking])[-1] + 1)
+def checked_kept(row, dist, count=None):
+    """The kept ids, given a back end's `dist` and count of them. With no count, they are the fewest
+    that explain `dist`, whose last entries may have underflowed."""
+    earliest, latest = kept_range(row)
+    start, last = np.flatnonzero(dist[row.ranking])[[0, -1]]
+    end = max(earliest[1], last + 1) if count is None else start + count
     if row.settings.keep_ties and row.settings.temperature:
-        return int(np.sum(row.values >= row.values[row.ranking[count - 1]]))
-    return count
+        end_of_ties = np.sum(row.values >= row.values[row.ranking[end - 1]])
+        assert count is None or end == end_of_ties
+        end = end_of_ties
+    assert np.all((earliest <= (start, end)) & (latest >= (start, end))), (
+        f"kept {start}:{end}, not {earliest} to {latest}, under {row.settings}"
+    )
+    return row.ranking[start:end]
 
 
 def assert_dist(row, kept, dist):
@@ -150,9 +167,9 @@ def check_filtering(backend, logits, *, top_n=3, scored=None, **arguments):
     Each must match the reference, with one kept set between them. `scored` are the tokens for
     `logprobs`; by default the drawn ones. Returns the tokens and `dist`.
     """
-    if "uniform" not in arguments:
+    if "uniform" not in arguments or "xtc_probability" in arguments:
         arguments.setdefault("seed", 7)
-    filtering = {name: arguments[name] for name in arguments.keys() - DRAW_ARGUMENTS}
+    filtering = without_draw(arguments)
     tokens, dist = backend.sample(logits, emit_dist=True, invalid_token=NO_TOKEN, **arguments)
     assert (tokens.dtype, dist.dtype) == (np.int64, np.float32)
     assert_same_bits(backend.sample(logits, invalid_token=NO_TOKEN, **arguments), tokens, "tokens")
@@ -179,7 +196,7 @@ def check_filtering(backend, logits, *, top_n=3, scored=None, **arguments):
             if scores:
                 assert_bad_scores(row_scores, scored[at])
             continue
-        kept = checked_kept(row, scores.kept[at] if scores else count_from_dist(row, dist[at]))
+        kept = checked_kept(row, dist[at], scores and scores.kept[at])
         exact = assert_dist(row, kept, dist[at])
         if draws.ndim or "uniform" in arguments:
             assert_drawn(tokens[at], np.exp(exact), random_numbers(row, draws))
@@ -214,10 +231,10 @@ def node_dist(row):
     settings = row.settings
     if row.fault:
         return None
-    names = FILTERS_AND_ROWS - {"indices", "slots"}
-    edited = row.values.astype(np.float32)
-    dist = sampler.masked_probs(edited, **{name: getattr(settings, name) for name in names})
-    assert_dist(row, checked_kept(row, count_from_dist(row, dist)), dist)
+    filters = {name: getattr(settings, name) for name in FILTER_NAMES}
+    filters["xtc_probability"] = float(row.filters.xtc_fires)
+    dist = sampler.masked_probs(row.values.astype(np.float32), **filters)
+    assert_dist(row, checked_kept(row, dist), dist)
     return dist.astype(np.float64)
 
 
@@ -254,3 +271,42 @@ def check_draft(backend, target, draft, q=None, **arguments):
         assert count[request] == position + 1
         assert np.all(tokens[request, position + 1 :] == -1)
     return tokens, count
+
+
+def check_tree(backend, target, draft, parents, **arguments):
+    """Run `verify_tree` and follow it from each root."""
+    arguments.setdefault("seed", 7)
+    tree = backend.verify_tree(target, draft, parents, invalid_token=NO_TOKEN, **arguments)
+    batch = Batch(target, arguments, row_axes=2)
+    for request, (tokens, count, nodes) in enumerate(zip(*tree, strict=True)):
+        children = [0]
+        for depth in range(count):
+            assert nodes[depth] == children[0]
+            settings = _at_node(batch.settings((request,)), nodes[depth], tokens[:depth])
+            row = Row(batch.logits[request, nodes[depth]], settings)
+            if row.fault:
+                assert tokens[depth] == NO_TOKEN
+            else:
+                assert_won(tokens[depth], node_dist(row), row)
+            holds_token = (parents[request] == nodes[depth]) & (draft[request] == tokens[depth])
+            children = 1 + np.flatnonzero(holds_token[1:])
+        assert not len(children)
+        assert np.all(tokens[count:] == -1)
+        assert np.all(nodes[count:] == -1)
+    return tree
+
+
+def check_step(backend, logits, *, raw=False, top_n=3, **arguments):
+    """`step` must give the bits of `sample` and then `logprobs`."""
+    arguments = {"seed": 7, "invalid_token": -1} | arguments
+    step = backend.step(logits, raw=raw, top_n=top_n, **arguments)
+    assert_same_bits(step.tokens, sampler.sample(logits, **arguments))
+    names = {"softcap", "indices", "slots"} if raw else arguments.keys() - {"invalid_token"}
+    scoring = {name: arguments[name] for name in arguments.keys() & names}
+    scores, entropy = sampler.logprobs(
+        logits, step.tokens, top_n=top_n, emit_entropy=True, **scoring
+    )
+    expected = sampler.Step(step.tokens, **scores._asdict(), entropy=entropy)
+    drew = step.tokens >= 0 if raw else ...  # a bad row has no raw scores either
+    assert_same_bits(*(tuple(field[drew] for field in each) for each in (step, expected)))
+    return step

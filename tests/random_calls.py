@@ -5,7 +5,7 @@ import math
 import numpy as np
 from backends import assert_same_bits
 from inputs import FLOAT_TYPES, KINDS, LARGEST, LAST_U, ORDERS, bitmask, laid_out, rows
-from oracle import DRAW_ARGUMENTS, check_draft, check_filtering, check_softmax
+from oracle import check_draft, check_filtering, check_softmax, check_step, check_tree, without_draw
 
 import sampler
 
@@ -15,12 +15,22 @@ REALS = {
     "temperature": [0, 1e-45, 1e-39, 1e-30, 1e-4, 0.3, 0.7, 1, 1, 2, 100, 1e30, LARGEST],
     "top_p": [0, 1e-38, 0.1, 0.5, 0.8, 0.9, 0.95, 0.999, 1 - 2**-24, 1],
     "min_p": [0, 1e-45, 1e-30, 1e-8, 1e-3, 0.05, 0.5, 1 - 2**-24, 1],
+    "top_n_sigma": [-1, 0, 1e-30, 0.1, 1, 1.5, 3, 1e30],
+    "typical_p": [0, 0.1, 0.5, 0.9, 0.999, 1],
+    "epsilon_cutoff": [0, 1e-30, 1e-5, 3e-4, 0.02, 0.5, 1],
+    "xtc_probability": [0, 0.5, 1, 1],
+    "xtc_threshold": [0, 1e-30, 1e-4, 0.01, 0.1, 0.5, 1],
+    "softcap": [0, 1e-45, 0.5, 3, 30, LARGEST],
+    "dry_multiplier": [0, 1e-30, 0.8, 5, 1e38],
+    "dry_base": [1, 1 + 2**-23, 1.1, 1.75, 1e30],
     "sink": [*SPECIAL, 3, 20],
     "repetition_penalty": [1e-30, 0.5, 1, 1.1, 1.3, 2, 1e30],
     "frequency_penalty": [-2, 0, 1e-45, 0.1, 0.7, 1e38],
     "presence_penalty": [-2, 0, 0.3, 100, LARGEST],
     "uniform": [0, 2**-53, 0.25, 0.5, 0.123456789, 0.9, 0.999999, LAST_U],
 }
+RARER_FILTERS = ["top_n_sigma", "typical_p", "epsilon_cutoff", "xtc_probability", "xtc_threshold"]
+WINDOWS = [-1, 0, 1, 2, 7, 64, 1000, 2**31 - 1]
 
 
 class RandomCall:
@@ -93,10 +103,35 @@ class RandomCall:
             counts = [0, -1, 1, 2, 50, self.length - 1, self.length, 2**31 - 1]
             counts += self.rng.integers(1, self.length + 1, 4).tolist()
             filters["top_k"] = self.integers(counts, shape)
+        if self.sometimes():
+            filters |= self.reals(RARER_FILTERS, shape)
+            if self.sometimes():
+                filters["min_keep"] = self.integers([0, 1, 2, 5, 300, 2**31 - 1], shape)
         return filters | {"order": self.random.choice(ORDERS), "keep_ties": self.sometimes()}
 
+    def repeats(self, tables):
+        """The settings that read a history as a sequence."""
+        choices = dict.fromkeys(("penalty_window", "dry_window", "ngram_window"), WINDOWS)
+        choices |= {"dry_allowed_length": [0, 1, 2, 5], "no_repeat_ngram": [0, 1, 2, 3, 6, 40]}
+        edits = self.reals(["dry_multiplier", "dry_base"], tables)
+        edits |= {
+            name: self.integers(choices[name], tables) for name in choices if self.sometimes()
+        }
+        for name in ("dry_breakers", "ngram_exempt"):
+            if self.sometimes():
+                edits[name] = self.ids((*tables, self.random.choice([0, 1, 2, 300])))
+        return edits
+
+    def history(self, shape):
+        """Random ids, or a run of them over and over, with a few changed."""
+        ids = self.ids(shape, lowest=-3)
+        if self.sometimes():
+            return ids
+        repeated = ids[..., np.arange(shape[-1]) % self.random.choice([1, 2, 3, 17])]
+        return self.layout(np.where(self.rng.random(shape) < 0.02, ids, repeated))
+
     def edits(self, tables, mask_shape):
-        edits = {}
+        edits = self.reals(["softcap"], tables) if self.sometimes() else {}
         if self.sometimes(5):
             edits["bias"] = self.layout(self.values(tables, bad=False))
         elif self.sometimes():
@@ -105,7 +140,8 @@ class RandomCall:
             edits |= {"bias": self.layout(bias), "bias_ids": self.ids(shape)}
         if self.sometimes():
             size = self.random.choice([0, 1, 9, 200, 5000])
-            edits["history"] = self.ids((*tables, size), lowest=-3)
+            edits["history"] = self.history((*tables, size))
+            edits |= self.repeats(tables) if self.sometimes() else {}
             edits |= self.reals([name for name in REALS if "penalty" in name], tables)
             for name in ("history_length", "prompt_length"):
                 if self.sometimes():
@@ -175,9 +211,12 @@ class RandomCall:
                 else self.layout(np.where(logits == -np.inf, 0, abs(logits)))
             )
             arguments |= {"from_logits": False, "temperature": self.integers([1, 1, 0], tables)}
+            arguments |= {"top_n_sigma": 0, "typical_p": 1}
         elif self.sometimes(3):
             arguments |= self.edits(tables, shape)
         arguments |= self.reals(["uniform"], shape) or self.seeds(tables, shape)
+        if "xtc_probability" in arguments:
+            arguments.setdefault("seed", 3)
         if "uniform" not in arguments and self.sometimes(4):
             arguments["num_samples"] = self.random.choice([1, 3, 600])
 
@@ -186,7 +225,7 @@ class RandomCall:
             scored = np.where(scored % 2, -100, scored)
         top_n = self.random.choice([0, 1, 5, 70, 600, self.length + 1])
         check_filtering(self.backend, logits, scored=scored, top_n=top_n, **arguments)
-        dense = {name: arguments[name] for name in arguments.keys() - DRAW_ARGUMENTS}
+        dense = without_draw(arguments)
         masks = "from_logits" not in dense and self.sometimes()
         self.check_output("mask_logits" if masks else "masked_probs", logits, dense)
 
@@ -211,3 +250,33 @@ class RandomCall:
             arguments |= self.edits(tables, (count, width + 1))
         q = self.layout(q) if self.sometimes() else None
         check_draft(self.backend, target, self.layout(draft), q, **arguments)
+
+    def check_tree(self):
+        count, size = self.random.randint(1, 2), self.random.randint(1, 6)
+        target = self.logits((count, size))
+        parents = (self.rng.random((count, size)) * np.arange(size)).astype(int)
+        if self.sometimes():
+            parents[:] = np.arange(size) - 1
+        parents[self.rng.random(parents.shape) < 0.1] = -1
+        slots, tables = self.slots((count,))
+        arguments = slots | self.filters(tables) | self.seeds(tables, (count,))
+        if self.sometimes():
+            arguments |= self.edits(tables, (count, size))
+        # Each round makes the tree hold one more of the tokens that its root's path draws.
+        draft = np.zeros((count, size), int)
+        for _ in range(self.random.randrange(size)):
+            tree = sampler.verify_tree(target, draft, parents, invalid_token=0, **arguments)
+            for request, (tokens, drawn, nodes) in enumerate(zip(*tree, strict=True)):
+                draft[request, parents[request] == nodes[drawn - 1]] = tokens[drawn - 1]
+        check_tree(self.backend, target, self.layout(draft), self.layout(parents), **arguments)
+
+    def check_step(self):
+        shape = self.shape()
+        slots, tables = self.slots(shape)
+        arguments = slots | self.filters(tables) | self.seeds(tables, shape)
+        if self.sometimes():
+            arguments |= self.edits(tables, shape)
+        if self.sometimes(4):
+            del arguments["offset"]
+        top_n = self.random.choice([0, 1, 5, 600])
+        check_step(self.backend, self.logits(shape), raw=self.sometimes(), top_n=top_n, **arguments)

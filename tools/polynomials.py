@@ -1,4 +1,4 @@
-"""Prints the polynomials for 2^x in kernels/common/weight.h and kernels/cpu/rough_weight.h."""
+"""Prints the polynomials of weight.h and softcap.h in kernels/common, and of cpu/rough_weight.h."""
 
 from collections.abc import Sequence
 from math import factorial
@@ -63,10 +63,31 @@ def rough_polynomial(lanes: int, degree: int) -> list[float]:
     return [float(each) for each in (taylor - taylor[-1] / stretched[-1] * stretched)[:-1]]
 
 
+def tanh_polynomials(reach: float = 9, degree: int = 4) -> tuple[list[float], list[float]]:
+    """tanh(z) / z up to `reach`, as a quotient of polynomials in z^2 that start with 1. Lawson's
+    reweighting takes least squares towards the least largest relative error."""
+    z = np.linspace(0, 1, 4001)[1:] ** 1.5 * reach
+    wanted = np.tanh(z) / z
+    exponents = 2 * np.arange(1, degree + 1)
+    powers = (z[:, None] / reach) ** exponents
+    terms = np.hstack([powers, -wanted[:, None] * powers])
+    weights, denominator = np.ones_like(z), np.ones_like(z)
+    for _ in range(300):
+        scale = np.sqrt(weights) / (wanted * denominator)
+        above, below = np.split(np.linalg.lstsq(terms * scale[:, None], (wanted - 1) * scale)[0], 2)
+        denominator = 1 + powers @ below
+        weights *= abs((1 + powers @ above) / denominator / wanted - 1)
+        weights /= weights.mean()
+    first, second = ((each / reach**exponents).astype(np.float32) for each in (above, below))
+    return [1.0, *first.tolist()], [1.0, *second.tolist()]
+
+
 def main() -> None:
     weight = weight_polynomial()
     print("weight:", *(each.hex() for each in weight))
     print(f"  relative error {np.abs(relative_errors(weight)).max():.2e} in exact arithmetic")
+    for name, part in zip(("numerator", "denominator"), tanh_polynomials(), strict=True):
+        print(f"tanh's {name}:", *(each.hex() for each in part))
     for lanes, degree in [(16, 2), (8, 3), (4, 3)]:
         rough = rough_polynomial(lanes, degree)
         errors = polynomial.polyval(RESTS, rough) / np.exp2(RESTS / lanes) - 1

@@ -21,7 +21,7 @@ TYPES_BY_KIND = {
     Kind.COUNT: "int",
 }
 TYPES_BY_NAME = {
-    "allowed_ids": "_Ids",
+    **dict.fromkeys(("allowed_ids", "dry_breakers", "ngram_exempt"), "_Ids"),
     "bias": "_Array | _Bias | Sequence[_Bias | None]",
     "seed": "_Integers | _Generator | np.random.SeedSequence",
     "order": "_Order",

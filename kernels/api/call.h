@@ -109,9 +109,22 @@ static inline const Signature *signature_of(const Call *call) {
 
 static inline bool draws_tokens(const Call *call) { return DRAWING >> call->function & 1; }
 
+// An argument that is spelled out as its scalar default does nothing.
+static inline bool may_act(const Argument *argument) {
+    return argument->is_array || !is_default(id_of(argument), argument->scalar);
+}
+
+static inline bool may_toss_coin(const Call *call) {
+    return call->is_set[ARG_XTC_PROBABILITY] && may_act(&call->arguments[ARG_XTC_PROBABILITY]);
+}
+
+static inline bool uses_seed(const Call *call) {
+    return (draws_tokens(call) && !call->is_set[ARG_UNIFORM]) || may_toss_coin(call);
+}
+
 // A fresh seed needs no offset at all.
 static inline bool takes_fingerprint(const Call *call) {
-    return call->is_set[ARG_SEED] && !call->is_set[ARG_OFFSET] && !call->is_set[ARG_UNIFORM];
+    return call->is_set[ARG_SEED] && !call->is_set[ARG_OFFSET] && uses_seed(call);
 }
 
 // Repeats the failure of an earlier step, if there was one. The call may be NULL.

@@ -1,10 +1,5 @@
 #include "edits.h"
 
-// An edit that is spelled out as its scalar default does nothing.
-static bool may_act(const Argument *edit) {
-    return edit->is_array || !is_default(id_of(edit), edit->scalar);
-}
-
 // A grammar's vocabulary may differ a little from the model's. Integers of any other width are ids
 // or a converted boolean mask, and as bits they would allow other tokens.
 static sampler_status check_allowed(const Argument *mask, long long tokens) {
@@ -25,7 +20,7 @@ static sampler_status check_allowed(const Argument *mask, long long tokens) {
 
 // The range checks judge by value every penalty that the host can read.
 static bool is_unread_penalty(const Call *call, const Argument *edit) {
-    return edit->is_array && has_trait(id_of(edit), IS_PENALTY) &&
+    return edit->is_array && has_trait(id_of(edit), READS_HISTORY) &&
            (edit->is_in_place || (edit->by_slot && call->arguments[ARG_SLOTS].is_in_place));
 }
 
@@ -48,8 +43,10 @@ sampler_status check_edits(const Call *call) {
 bool edits_change_values(const Call *call) {
     for (int place = 0; place < call->set_count; place++) {
         const Argument *edit = set_argument(call, place);
-        if ((id_of(edit) == ARG_BIAS || has_trait(id_of(edit), IS_PENALTY)) && may_act(edit))
-            return true;
+        const OperandId id = id_of(edit);
+        const bool is_arithmetic = id == ARG_BIAS || id == ARG_SOFTCAP ||
+                                   id == ARG_DRY_MULTIPLIER || has_trait(id, IS_PENALTY);
+        if (is_arithmetic && may_act(edit)) return true;
     }
     return false;
 }

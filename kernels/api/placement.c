@@ -106,12 +106,16 @@ sampler_status check_capture(const Call *call) {
     const Argument *temperature = &call->arguments[ARG_TEMPERATURE];
     const bool greedy =
         call->is_set[ARG_TEMPERATURE] && !temperature->is_array && temperature->scalar.real == 0.0;
-    const int source = call->is_set[ARG_UNIFORM] ? ARG_UNIFORM : ARG_OFFSET;
-    if (!draws_tokens(call) || greedy || has_array(call, source) || takes_fingerprint(call))
-        return SAMPLER_OK;
+    const bool tosses =
+        may_toss_coin(call) && (!greedy || option(call, OPTION_ORDER) == ORDER_LLAMA_CPP);
+    const bool fixes_uniform =
+        !greedy && call->is_set[ARG_UNIFORM] && !has_array(call, ARG_UNIFORM);
+    const bool fixes_offset = (tosses || (!greedy && uses_seed(call))) &&
+                              !has_array(call, ARG_OFFSET) && !takes_fingerprint(call);
+    if (!fixes_uniform && !fixes_offset) return SAMPLER_OK;
     return wrong_value("%s must be an array in device or pinned memory during a CUDA graph "
                        "capture, or every replay would draw with the same random number",
-                       source == ARG_UNIFORM ? "uniform" : "offset");
+                       fixes_uniform ? "uniform" : "offset");
 }
 
 bool sampler_is_captured(const sampler_call *call) {

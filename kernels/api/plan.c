@@ -123,7 +123,7 @@ void fill_job(const Call *call, const Plan *plan, int64_t number, uint64_t seed,
         job->shape[axis] = plan->length[plan->outer + axis];
 
     job->first_array_word = FIRST_SCALAR_WORD;
-    if (draws_tokens(call) && !call->is_set[ARG_SEED])
+    if (!call->is_set[ARG_SEED] && uses_seed(call))
         add_scalar(job, ARG_SEED, (Number){.integer = (int64_t)seed});
     if (call->is_set[ARG_HISTORY] && !call->is_set[ARG_HISTORY_LENGTH])
         add_scalar(job, ARG_HISTORY_LENGTH,

@@ -1,6 +1,6 @@
 #include "ranges.h"
 
-#include "../common/tree.h"
+#include "../common/history.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -83,15 +83,35 @@ INLINE bool all_ids_in_range(const char *ids, int count, int dtype, int row_leng
     return (excess[0] | excess[1] | excess[2] | excess[3]) >> 63 == 0;
 }
 
-// How much of its history a row reads, as far as the host can tell.
-static int history_in_use(const Job *job, const RowIndex *index) {
+// Whether a row's setting is other than its default, or the host cannot tell.
+INLINE bool may_be_on(const Job *job, int id, const RowIndex *index) {
+    return !host_can_read(job, id) || !is_default(id, read_number(job, id, index));
+}
+
+INLINE uint32_t window_in_use(bool may_act, const Job *job, int id, const RowIndex *index) {
+    if (!may_act) return 0;
+    return host_can_read(job, id) ? window_size(read_number(job, id, index).integer)
+                                  : WHOLE_HISTORY;
+}
+
+// Shortens a history to the end of what its row reads, as far as the host can tell, and returns
+// where that starts.
+static int history_in_use(const Job *job, const RowIndex *index, Strip *ids) {
     bool may_penalise = false;
-    for (int id = 0; id < FIRST_VECTOR_ARG; id++)
-        if (has_trait(id, IS_PENALTY))
-            may_penalise |= !host_can_read(job, id) || !is_default(id, read_number(job, id, index));
-    if (!may_penalise || !host_can_read(job, ARG_HISTORY_LENGTH)) return 0;
+#define AS_TEST(ID, name, functions, traits, ...)                                                  \
+    may_penalise |= ((traits) & IS_PENALTY) && may_be_on(job, ARG_##ID, index);
+    REAL_OPERANDS(AS_TEST)
+    const uint32_t window = wider(
+        window_in_use(may_penalise, job, ARG_PENALTY_WINDOW, index),
+        wider(window_in_use(may_be_on(job, ARG_DRY_MULTIPLIER, index), job, ARG_DRY_WINDOW, index),
+              window_in_use(may_be_on(job, ARG_NO_REPEAT_NGRAM, index), job, ARG_NGRAM_WINDOW,
+                            index)));
+    ids->length = 0;
+    if (window == 0 || !host_can_read(job, ARG_HISTORY_LENGTH)) return 0;
     const Number length = read_number(job, ARG_HISTORY_LENGTH, index);
-    return number_in_range(job, ARG_HISTORY_LENGTH, length) ? (int)length.integer : 0;
+    if (number_in_range(job, ARG_HISTORY_LENGTH, length)) ids->length = (int)length.integer;
+    while (window < (uint32_t)ids->length && strip_integer(ids, ids->length - 1) < 0) ids->length--;
+    return window < (uint32_t)ids->length ? ids->length - (int)window : 0;
 }
 
 // Which tokens count depends on the parents, so where those are on the GPU, it checks both.
@@ -113,16 +133,20 @@ static sampler_status check_ids(const Call *call, const Job *job, int id, const 
     if (id == ARG_DRAFT_TOKENS && job_has(job, ARG_PARENTS)) return SAMPLER_OK;
     const bool skips = has_range(id, RANGE_TOKEN_OR_PLACEHOLDER);
     Strip ids = read_strip(job, id, index);
-    if (id == ARG_HISTORY) ids.length = history_in_use(job, index);
+    const int first = id == ARG_HISTORY ? history_in_use(job, index, &ids) : 0;
+    if ((id == ARG_DRY_BREAKERS && !may_be_on(job, ARG_DRY_MULTIPLIER, index)) ||
+        (id == ARG_NGRAM_EXEMPT && !may_be_on(job, ARG_NO_REPEAT_NGRAM, index)) || ids.length == 0)
+        return SAMPLER_OK;
 
     // Long lists take a loop that vectorises.
+    const char *start = strip_address(&ids, first);
     if (strip_is_packed(&ids, SAMPLER_INT64) &&
-        all_ids_in_range(ids.data, ids.length, SAMPLER_INT64, job->row_length, skips))
+        all_ids_in_range(start, ids.length - first, SAMPLER_INT64, job->row_length, skips))
         return SAMPLER_OK;
     if (strip_is_packed(&ids, SAMPLER_INT32) &&
-        all_ids_in_range(ids.data, ids.length, SAMPLER_INT32, job->row_length, skips))
+        all_ids_in_range(start, ids.length - first, SAMPLER_INT32, job->row_length, skips))
         return SAMPLER_OK;
-    for (int position = 0; position < ids.length; position++) {
+    for (int position = first; position < ids.length; position++) {
         const Number token = {.integer = strip_integer(&ids, position)};
         if (id == ARG_DRAFT_TOKENS && token.integer == -1) break;
         if (!id_in_range(id, token.integer, job->row_length))

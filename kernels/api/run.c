@@ -195,7 +195,7 @@ __attribute__((noinline)) static sampler_status check_and_run(Call *call) {
     Plan plan;
     uint64_t seed = 0;
     TRY(call_failure(call));
-    if (draws_tokens(call) && !call->is_set[ARG_SEED]) TRY(take_fresh_seed(&seed));
+    if (!call->is_set[ARG_SEED] && uses_seed(call)) TRY(take_fresh_seed(&seed));
     const sampler_status checked = check(call, &plan, seed);
     call->is_prepared = false; // memory and captures may have changed by the next run
     TRY(checked);

@@ -15,25 +15,36 @@ typedef struct {
     // Whether top_p takes its share of what these keep, and not of the whole row.
     bool top_p_after_top_k;
     bool top_p_after_min_p;
+    bool is_chained;  // one of the rarer filters is on
+    bool tosses_coin; // for XTC
 } Filters;
 
 #define IF_FILTER(id, name, functions, traits, ...)                                                \
     +!!((traits) & IS_FILTER) // NOLINT(bugprone-macro-parentheses)
-static_assert(0 REAL_OPERANDS(IF_FILTER) INTEGER_OPERANDS(IF_FILTER) == 3,
-              "a new filter joins Filters, active_filters, keeps_every_token and kept_prefix");
+static_assert(0 REAL_OPERANDS(IF_FILTER) INTEGER_OPERANDS(IF_FILTER) == 8,
+              "a new filter joins is_chained below, and the links of chain.h");
 
 HOST_INLINE Filters active_filters(const Job *job, const Setting *settings) {
-    const bool greedy = settings[ARG_TEMPERATURE].real == 0.0F;
+    const bool is_cold = settings[ARG_TEMPERATURE].real == 0.0F;
+    const bool has_xtc = settings[ARG_XTC_PROBABILITY].real > 0.0F;
+    const bool may_drop_first = has_xtc || settings[ARG_TYPICAL_P].fraction != TOP_P_OFF;
+    // llama.cpp's temperature comes last, so at 0 it takes the first token that the filters leave.
+    const bool greedy = is_cold && !(job->order == ORDER_LLAMA_CPP && may_drop_first &&
+                                     settings[ARG_TOP_K].integer != 1);
     const int64_t top_k = greedy ? 1 : settings[ARG_TOP_K].integer;
     Filters filters;
     filters.temperature =
-        greedy || job->order == ORDER_LLAMA_CPP ? 1.0F : settings[ARG_TEMPERATURE].real;
+        is_cold || job->order == ORDER_LLAMA_CPP ? 1.0F : settings[ARG_TEMPERATURE].real;
     filters.min_p = settings[ARG_MIN_P].real;
     filters.top_p = top_k == 1 ? TOP_P_OFF : settings[ARG_TOP_P].fraction;
     filters.top_k = top_k > 0 && top_k < job_row_length(job) ? (int)top_k : 0;
     filters.keep_ties = job->keep_ties && !greedy;
     filters.top_p_after_top_k = filters.top_k > 0 && job->order != ORDER_JOINT;
     filters.top_p_after_min_p = filters.min_p > 0.0F && job->order == ORDER_VLLM;
+    filters.is_chained = top_k != 1 && (may_drop_first || settings[ARG_TOP_N_SIGMA].real > 0.0F ||
+                                        settings[ARG_EPSILON_CUTOFF].real > 0.0F ||
+                                        settings[ARG_MIN_KEEP].integer > 1);
+    filters.tosses_coin = top_k != 1 && has_xtc;
     return filters;
 }
 
@@ -48,7 +59,8 @@ HOST_INLINE Filters filters_of_all_rows(const Job *job) {
 }
 
 HOST_INLINE bool keeps_every_token(const Filters *filters) {
-    return filters->top_k == 0 && filters->top_p == TOP_P_OFF && filters->min_p == 0.0F;
+    return filters->top_k == 0 && filters->top_p == TOP_P_OFF && filters->min_p == 0.0F &&
+           !filters->is_chained;
 }
 
 HOST_INLINE bool keeps_one_token(const Filters *filters) {
@@ -57,7 +69,8 @@ HOST_INLINE bool keeps_one_token(const Filters *filters) {
 
 // A race of one token takes no random number.
 HOST_INLINE bool needs_fingerprint(const Job *job, const Filters *filters) {
-    return job->takes_fingerprint && !(job->races && keeps_one_token(filters));
+    const bool draws = (DRAWING >> job->function & 1) && !(job->races && keeps_one_token(filters));
+    return job->takes_fingerprint && (draws || filters->tosses_coin);
 }
 
 HOST_INLINE bool top_p_weighs_whole_row(const Filters *filters) {

@@ -2,39 +2,16 @@
 #ifndef SAMPLER_COMMON_EDITS_H
 #define SAMPLER_COMMON_EDITS_H
 
-#include "lanes.h"
-#include "task.h"
+#include "repeats.h"
+#include "softcap.h"
 
 INLINE bool has_dense_bias(const Task *task) {
     return task_strip(task, ARG_BIAS)->given && !task_strip(task, ARG_BIAS_IDS)->given;
 }
 
-// A row whose penalties are all off never reads its history.
-INLINE bool penalises(const Task *task) {
-    bool any = false;
-#define AS_TEST(ID, name, functions, traits, value, ...)                                           \
-    any |= ((traits) & IS_PENALTY) && task->settings[ARG_##ID].real != (float)(value);
-    REAL_OPERANDS(AS_TEST)
-#undef AS_TEST
-    return any;
-}
-
-INLINE int history_length(const Task *task) {
-    return penalises(task) ? (int)task->settings[ARG_HISTORY_LENGTH].integer : 0;
-}
-
-// The draft tokens that lead to a row count as history.
-INLINE int earlier_drafts(const Task *task) {
-    return task->depth > 0 && penalises(task) ? task->depth : 0;
-}
-
-INLINE int prompt_length(const Task *task) {
-    return smaller((int)task->settings[ARG_PROMPT_LENGTH].integer, history_length(task));
-}
-
 INLINE bool has_sparse_edits(const Task *task) {
-    return task_strip(task, ARG_BIAS_IDS)->length > 0 || history_length(task) > 0 ||
-           earlier_drafts(task) > 0;
+    const bool has_tokens = task->settings[ARG_HISTORY_LENGTH].integer > 0 || task->depth > 0;
+    return task_strip(task, ARG_BIAS_IDS)->length > 0 || (has_tokens && widest_window(task) > 0);
 }
 
 // A bitmask's bits for ids from 32 * word on. Tokens past a narrow mask's end are banned.
@@ -57,6 +34,21 @@ INLINE Floats penalised(const Task *task, Floats logits, Floats counts) {
     const Floats generated = repeated - splat(task->settings[ARG_FREQUENCY_PENALTY].real) * counts -
                              splat(task->settings[ARG_PRESENCE_PENALTY].real);
     return choose(above(counts, zero), generated, choose(at_least(counts, zero), repeated, logits));
+}
+
+// An infinite penalty bans the token, whatever its logit.
+INLINE Floats less_repeat_penalty(Floats logits, Floats penalties) {
+    return choose(above(penalties, splat(FLT_MAX)), splat(-INFINITY), logits - penalties);
+}
+
+// The derivative of a patch's edits, given its logit after softcap and after the bias.
+INLINE Floats patch_slopes(const Task *task, Floats capped, Floats biased, Floats counts) {
+    const float repetition = task->settings[ARG_REPETITION_PENALTY].real;
+    const Floats repeated = choose(above(biased, splat(0.0F)),
+                                   splat(fminf(1.0F / repetition, FLT_MAX)), splat(repetition));
+    const Floats slopes = choose(at_least(counts, splat(0.0F)), repeated, splat(1.0F));
+    if (!has_softcap(task)) return slopes;
+    return slopes * softcap_slopes(capped, softcap_of(task));
 }
 
 #endif

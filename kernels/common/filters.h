@@ -1,23 +1,9 @@
-// Which tokens are kept: every filter, order and tie rule, as one cut.
+// Which tokens top_k, top_p and min_p keep, in any order. Each search is bounded by the other
+// filters' cuts, which makes this quicker than chain.h.
 #ifndef SAMPLER_COMMON_FILTERS_H
 #define SAMPLER_COMMON_FILTERS_H
 
-#include "active_filters.h"
-#include "primitives.h"
-
-INLINE Measure measure_weights(const Job *job, float max, float temperature) {
-    return job->from_logits ? measure_logits(max, temperature) : measure_given(max);
-}
-
-INLINE Priority min_p_cut(const Job *job, float max, float temperature, float min_p) {
-    if (min_p == 0.0F) return KEEP_ALL;
-    const double log_slack = -1.0000050000333335e-5; // ln(FILTER_SLACK)
-    const double lowest = job->from_logits ? max + temperature * (precise_log(min_p) + log_slack)
-                                           : max * (min_p * FILTER_SLACK);
-    if (lowest <= -FLT_MAX) return KEEP_ALL;
-    const float nearest = (float)lowest;
-    return cut_at_value(nearest < lowest ? next_above(nearest) : nearest);
-}
+#include "cuts.h"
 
 // The shortest cut that has top_p's share of the weight that `base` keeps, or `within` if that is
 // shorter. Bounds on that weight are tried first. The cut for the upper bound is the answer if,
@@ -34,13 +20,6 @@ INLINE Priority top_p_cut(Row *row, Measure weights, uint64_t top_p, Priority ba
             row_total(row, weights, cut + 1, false) <= fraction_of(total.low, top_p))
             return cut;
     }
-}
-
-// A cut below which every weight is exactly 0. Weights are 0 under 2^-125.5, which is e^-87, and 90
-// leaves room for rounding.
-INLINE Priority weightless_cut(const Job *job, float max, float temperature) {
-    if (!job->from_logits) return cut_at_value(next_above(0.0F));
-    return shorter_cut(KEEP_ALL, cut_at_value(max - 90.0F * temperature));
 }
 
 // What top_k and min_p leave to top_p.

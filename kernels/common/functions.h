@@ -2,6 +2,7 @@
 #ifndef SAMPLER_COMMON_FUNCTIONS_H
 #define SAMPLER_COMMON_FUNCTIONS_H
 
+#include "chain.h"
 #include "fingerprint.h"
 #include "nucleus_race.h"
 #include "scores.h"
@@ -11,6 +12,8 @@
 // Philox's `draw` for verify_draft, apart from any that the draft's own sampling used.
 #define DRAW_ACCEPT 0x80000000U
 #define DRAW_AGAIN 0x80000001U
+// And for XTC's coin.
+#define DRAW_COIN 0x80000002U
 
 // A good row's filtered distribution.
 typedef struct {
@@ -41,6 +44,14 @@ INLINE Randomness row_randomness(const Job *job, const Task *task, uint64_t offs
 INLINE Randomness draw_randomness(const Job *job, const Task *task, uint64_t offset) {
     return row_randomness(job, task, offset,
                           job_has(job, ARG_DRAFT_PROBS) ? DRAW_AGAIN : job->first_draw);
+}
+
+// `uniform` stands for the draw's number alone.
+INLINE bool xtc_fires(const Job *job, const Task *task, uint64_t offset) {
+    const float chance = task->settings[ARG_XTC_PROBABILITY].real;
+    Randomness random = row_randomness(job, task, offset, DRAW_COIN);
+    random.uniform_given = false;
+    return chance > 0.0F && (double)random_fraction(&random, 0) * 0x1p-64 < chance;
 }
 
 INLINE Measure drawn_weights(const Job *job, const Task *task, float max) {
@@ -106,18 +117,16 @@ INLINE void append_to_history(const Job *job, const Task *task, int token) {
 }
 
 // Scores the given token, or a step's winner.
-INLINE void score_token(Row *row, const Job *job, const Task *task, int token, float max,
-                        Priority cut) {
+INLINE void score_token(Row *row, const Job *job, const Task *task, int token, Survivors kept) {
     if (is_step(job->function))
         token = id_within_row(task, (int)row_broadcast(row, (uint32_t)token));
     if (job->function == FUNCTION_STEP_AND_APPEND && row_worker(row) == 0)
         append_to_history(job, task, token);
     float temperature = weighing_temperature(task->settings[ARG_TEMPERATURE].real);
     if (job->raw) {
-        if (row_forget_edits(row)) max = row_max(row);
+        kept = survivors_of(row_forget_edits(row) ? row_max(row) : kept.max, KEEP_ALL);
         temperature = 1.0F;
-        cut = KEEP_ALL;
-        const Cause cause = judge_row(row, job, task, max, temperature);
+        const Cause cause = judge_row(row, job, task, kept.max, temperature);
         if (cause == CAUSE_TOO_FINE && row_worker(row) == 0)
             report_bad_row(job, task->index.number, cause);
         if (cause != CAUSE_NONE) {
@@ -125,7 +134,7 @@ INLINE void score_token(Row *row, const Job *job, const Task *task, int token, f
             return;
         }
     }
-    score_row(row, job, task, token, temperature, max, cut);
+    score_row(row, job, task, token, temperature, kept);
 }
 
 // Accepts the draft token, or else leaves in `kept` what its replacement is drawn from.
@@ -158,8 +167,10 @@ INLINE void draw_tokens(Row *row, const Job *job, const Task *task, uint64_t off
 
 // Writes all but the dense result, and returns what that holds.
 INLINE Output finish_good_row(Row *row, const Job *job, const Task *task, uint64_t offset,
-                              float max, Priority cut) {
+                              Survivors survivors) {
     if (job->function == FUNCTION_MASK_LOGITS) return output_constant(OUTPUT_LOGITS, -INFINITY);
+    const float max = survivors.max;
+    const Priority cut = survivors.cut;
     const float temperature = task->settings[ARG_TEMPERATURE].real;
     const Output unused = output_constant(OUTPUT_FILL, 0.0F);
 
@@ -167,7 +178,7 @@ INLINE Output finish_good_row(Row *row, const Job *job, const Task *task, uint64
     const int token =
         job->races ? race_for_token(row, job, task, offset, kept.weights, cut) : task_token(task);
     if (is_scoring(job->function)) {
-        score_token(row, job, task, token, max, cut);
+        score_token(row, job, task, token, survivors);
         return unused;
     }
     if (job->races) {
@@ -213,24 +224,26 @@ INLINE void run_row(Row *row, const Job *job, const Task *task, bool in_range) {
         return;
     }
     const float max = in_range ? row_max(row) : float_of(OUT_OF_RANGE_BITS);
-    const Cause cause = judge_row(row, job, task, max, task->settings[ARG_TEMPERATURE].real);
+    Cause cause = judge_row(row, job, task, max, task->settings[ARG_TEMPERATURE].real);
     if (SAVING_SHARDS >> job->function & 1) {
         if (cause == CAUSE_TOO_FINE && row_worker(row) == 0)
             report_bad_row(job, task->index.number, cause);
         save_shard(row, job, task, max, cause);
         return;
     }
-    Priority cut = KEEP_ALL;
-    uint64_t offset = 0;
-    if (cause == CAUSE_NONE) {
-        offset = row_offset(row, job, task, max);
+    Survivors kept = survivors_of(max, KEEP_ALL);
+    const uint64_t offset = cause == CAUSE_NONE ? row_offset(row, job, task, max) : 0;
+    if (cause == CAUSE_NONE && active_filters(job, task->settings).is_chained) {
+        kept = run_chain(row, job, task, max, xtc_fires(job, task, offset));
+        if (!has_maximum(job, kept.max)) cause = CAUSE_NOT_FINITE;
+    } else if (cause == CAUSE_NONE) {
         const Prefix prefix = kept_prefix(row, job, task->settings, max);
         if (race_without_cut(row, job, task, offset, max, prefix)) return;
-        cut = kept_cut(row, job, task->settings, max, prefix);
+        kept.cut = kept_cut(row, job, task->settings, max, prefix);
     }
-    const Output output = cause == CAUSE_NONE ? finish_good_row(row, job, task, offset, max, cut)
-                                              : finish_bad_row(row, job, task, max, cause);
-    if (job_has(job, OUT_DENSE)) row_write(row, &output, cut);
+    const Output output = cause == CAUSE_NONE ? finish_good_row(row, job, task, offset, kept)
+                                              : finish_bad_row(row, job, task, kept.max, cause);
+    if (job_has(job, OUT_DENSE)) row_write(row, &output, kept.cut);
 }
 
 #endif

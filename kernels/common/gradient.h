@@ -21,6 +21,7 @@ typedef struct {
     Measure weights;
     Priority cut;
     Priority weighty; // the kept tokens within FARTHEST_GAP
+    Priority hidden;  // the first tokens, which a filter dropped
     float base;       // a token's share is w * (base + slope * log2(w))
     float slope;
     float own; // what the scored token gets on top
@@ -29,7 +30,8 @@ typedef struct {
 
 // A row that nothing depends on gets 0 even if it is bad, as padding may be.
 INLINE Gradient gradient_of(const Job *job, const Task *task, bool in_range) {
-    Gradient gradient = {true, CANONICAL_NAN, measure_count(), 0, 0, 0.0F, 0.0F, 0.0F, -1};
+    Gradient gradient = {
+        true, CANONICAL_NAN, measure_count(), 0, 0, NOTHING_HIDDEN, 0.0F, 0.0F, 0.0F, -1};
     if (!in_range) return gradient;
     const float of_logprob = task_token(task) >= 0 ? task->settings[ARG_GRAD_LOGPROB].real : 0.0F;
     const float of_entropy = task->settings[ARG_GRAD_ENTROPY].real;
@@ -47,6 +49,8 @@ INLINE Gradient gradient_of(const Job *job, const Task *task, bool in_range) {
     gradient.weights = measure_logits(max, temperature);
     gradient.cut = shorter_cut(KEEP_ALL, cut_within(saved.cut, first_id, job_row_length(job)));
     gradient.weighty = shorter_cut(gradient.cut, cut_at_value(max - FARTHEST_GAP * temperature));
+    if (saved.hidden)
+        gradient.hidden = cut_within(hidden_cut(&saved), first_id, job_row_length(job));
     gradient.base = fmaf(of_entropy, mean_depth(&saved.sums), of_logprob) * factor;
     gradient.slope = of_entropy * (float)LN_2 * factor;
     gradient.own = of_logprob * sharpness;
@@ -68,20 +72,10 @@ INLINE float token_gradient(const Gradient *gradient, float logit, int id) {
     const Floats gap = logit_gap(&gradient->weights, splat(logit));
     const Floats weight = exp2_of_product(gap, splat(gradient->weights.scale));
     const Priority priority = priority_of(logit, id);
+    if (priority >= gradient->hidden) return 0.0F;
     const float share =
         priority >= gradient->weighty ? first_lane(shares_of(gradient, gap, weight)) : 0.0F;
     return id == gradient->token && priority >= gradient->cut ? share + gradient->own : share;
-}
-
-// With respect to a patch's logit before its edits. `count` is as `penalised` takes it. The
-// penalties keep the order of logits, so what they make of 0 tells which sign this one had.
-INLINE float patch_gradient(const Gradient *gradient, const Task *task, float logit, int id,
-                            float count) {
-    const float edited = token_gradient(gradient, logit, id);
-    const float repetition = task->settings[ARG_REPETITION_PENALTY].real;
-    if (count < 0.0F) return edited;
-    const bool was_positive = logit > first_lane(penalised(task, splat(0.0F), splat(count)));
-    return was_positive ? edited / repetition : edited * repetition;
 }
 
 #endif

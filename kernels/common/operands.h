@@ -39,6 +39,7 @@
 #define SAVING_SHARDS (IN(SHARD_PEAKS) | IN(SHARD_SUMS))
 #define ON_COLUMNS (IN(BACKWARD) | SAVING_SHARDS | IN(SHARD_SCORES)) // any run of a row's
 #define EDITING (FILTERING | IN(BACKWARD) | SAVING_SHARDS)
+#define SEEING_ALL_IDS (FILTERING | IN(BACKWARD)) // unlike a shard, which is given only its own
 #define WITH_SCORES (SCORING | IN(SHARD_SCORES))
 
 // Traits beyond the public ones of sampler_trait, and the usual sets of both.
@@ -46,6 +47,8 @@
 #define IS_PENALTY (1U << 17)
 #define IS_MAP (1U << 18)
 #define SHOWS_NONE (1U << 19) // as its default, in place of the number that stands for that
+#define SEEKS_REPEATS (1U << 20)
+#define READS_HISTORY (IS_PENALTY | SEEKS_REPEATS)
 #define LEADING (SAMPLER_POSITIONAL | SAMPLER_REQUIRED)
 #define PER_ROW (SAMPLER_FOR_ALL_ROWS | SAMPLER_BROADCASTS)
 #define SETTING (PER_ROW | SAMPLER_BY_SLOT)
@@ -63,12 +66,28 @@
       "keeps the fewest tokens whose probability reaches it; 1 is off.") \
     X(MIN_P, "min_p", FILTERING, FILTER, 0.0, ZERO_TO_ONE, \
       "keeps the tokens at least this likely, relative to the first; 0 is off.") \
+    X(TOP_N_SIGMA, "top_n_sigma", FILTERING, FILTER, 0.0, DEVIATIONS, \
+      "keeps the logits within this many standard deviations of the largest; 0 is off.") \
+    X(TYPICAL_P, "typical_p", FILTERING, FILTER, 1.0, TYPICAL_SHARE, \
+      "keeps this much probability, in the tokens of most typical surprise; 1 is off.") \
+    X(EPSILON_CUTOFF, "epsilon_cutoff", FILTERING, FILTER, 0.0, ZERO_TO_ONE, \
+      "drops the tokens less likely than this, but never the first; 0 is off.") \
+    X(XTC_PROBABILITY, "xtc_probability", FILTERING, FILTER | SAMPLER_RANDOM, 0.0, ZERO_TO_ONE, \
+      "the chance that all but the last token that reaches xtc_threshold are dropped.") \
+    X(XTC_THRESHOLD, "xtc_threshold", FILTERING, SETTING, 0.1, ZERO_TO_ONE, \
+      "the probability from which XTC may drop a token.") \
+    X(SOFTCAP, "softcap", EDITING, EDIT, 0.0, SIZE, \
+      "makes each logit softcap * tanh(logit / softcap), before all else; 0 is off.") \
     X(REPETITION_PENALTY, "repetition_penalty", EDITING, PENALTY, 1.0, DIVIDING_PENALTY, \
       "divides a positive logit, and multiplies a negative one, of each token in the history.") \
     X(FREQUENCY_PENALTY, "frequency_penalty", EDITING, PENALTY, 0.0, SUBTRACTED_PENALTY, \
       "subtracted from a token's logit for each time that it follows the prompt.") \
     X(PRESENCE_PENALTY, "presence_penalty", EDITING, PENALTY, 0.0, SUBTRACTED_PENALTY, \
       "subtracted once from the logit of each token that follows the prompt.") \
+    X(DRY_MULTIPLIER, "dry_multiplier", SEEING_ALL_IDS, EDIT | SEEKS_REPEATS, 0.0, DRY_PENALTY, \
+      "subtracted from a token that would extend a repeat of dry_allowed_length; 0 is off.") \
+    X(DRY_BASE, "dry_base", SEEING_ALL_IDS, EDIT, 1.75, GROWTH, \
+      "multiplies that for each further token of the repeat.") \
     X(UNIFORM, "uniform", IN(SAMPLE), PER_ROW | SHOWS_NONE, 0.0, UNIFORM, \
       "the random number itself, in [0, 1), in place of seed and offset.") \
     X(SINK, "sink", SOFTMAXES, PER_ROW | SHOWS_NONE, -INFINITY, LOGIT, \
@@ -82,14 +101,26 @@
 #define INTEGER_OPERANDS(X) \
     X(TOP_K, "top_k", FILTERING, FILTER, 0, ANY, \
       "keeps the k most likely tokens; 0 is off.") \
+    X(MIN_KEEP, "min_keep", FILTERING, FILTER, 0, COUNT, \
+      "the fewest tokens that top_p, min_p, typical_p and XTC may leave.") \
     X(HISTORY_LENGTH, "history_length", EDITING, EDIT | SHOWS_NONE, 0, WITHIN_HISTORY, \
       "how many of the history's first ids count; all by default.") \
     X(PROMPT_LENGTH, "prompt_length", EDITING, EDIT, 0, WITHIN_HISTORY, \
       "how many of the history's first ids are the prompt.") \
-    X(SEED, "seed", DRAWING, \
+    X(PENALTY_WINDOW, "penalty_window", SEEING_ALL_IDS, EDIT, -1, WINDOW, \
+      "how many of the last tokens the three penalties see; -1 is all.") \
+    X(DRY_ALLOWED_LENGTH, "dry_allowed_length", SEEING_ALL_IDS, EDIT, 2, COUNT, \
+      "the longest repeat that DRY lets pass.") \
+    X(DRY_WINDOW, "dry_window", SEEING_ALL_IDS, EDIT, -1, WINDOW, \
+      "how many of the last tokens DRY sees; -1 is all.") \
+    X(NO_REPEAT_NGRAM, "no_repeat_ngram", SEEING_ALL_IDS, EDIT | SEEKS_REPEATS, 0, NGRAM, \
+      "bans a token that would repeat a run of this many; 0 is off.") \
+    X(NGRAM_WINDOW, "ngram_window", SEEING_ALL_IDS, EDIT, -1, WINDOW, \
+      "how many of the last tokens that ban sees; -1 is all.") \
+    X(SEED, "seed", FILTERING, \
       SAMPLER_FOR_ALL_ROWS | SAMPLER_BY_SLOT | SAMPLER_WRAPS | SHOWS_NONE, 0, ANY, \
       "an integer or JAX key, one of those a row, or a generator; by default a fresh one.") \
-    X(OFFSET, "offset", DRAWING, PER_ROW | SAMPLER_WRAPS | SHOWS_NONE, 0, ANY, \
+    X(OFFSET, "offset", FILTERING, PER_ROW | SAMPLER_WRAPS | SHOWS_NONE, 0, ANY, \
       "the position being generated; by default a fingerprint of the row.") \
     X(INVALID_TOKEN, "invalid_token", DRAWING, PER_ROW | SHOWS_NONE, -1, FITS_TOKENS, \
       "the token of a bad row. Without it, that is -1 on a GPU and an error on the host.") \
@@ -115,6 +146,10 @@
       "the ids [..., n] of bias's values, padded with -1.") \
     X(HISTORY, "history", EDITING, EDIT | SAMPLER_PADDED, INTEGERS, ANY, TOKEN_OR_PLACEHOLDER, \
       "the ids [..., L] that penalties see, or ragged lists. Negative ones are skipped.") \
+    X(DRY_BREAKERS, "dry_breakers", SEEING_ALL_IDS, EDIT | SAMPLER_PADDED, INTEGERS, ANY, TOKEN, \
+      "ids [..., n] padded with -1, or ragged lists. DRY spares them, and no repeat holds one.") \
+    X(NGRAM_EXEMPT, "ngram_exempt", SEEING_ALL_IDS, EDIT | SAMPLER_PADDED, INTEGERS, ANY, TOKEN, \
+      "ids in the same forms, which no_repeat_ngram never bans.") \
     X(ALLOWED, "allowed", EDITING, BAN, MASKS, ANY, ANY, \
       "booleans [..., V], or a grammar's int32 bitmask [..., ceil(V / 32)]. Bans the rest.") \
     X(ALLOWED_IDS, "allowed_ids", EDITING, BAN | SAMPLER_PADDED, ALLOWED_IDS, ANY, TOKEN, \
@@ -165,14 +200,14 @@
       "draws this many times from each row, along a new last axis.") \
     X(TOP_N, "top_n", SCORING, COUNT, 0, "0", 0, INT32_MAX, \
       "how many of the first kept tokens to list.") \
-    X(FIRST_ROW, "first_row", IN(SAMPLE) | IN(STEP), COUNT, 0, "0", 0, INT32_MAX, \
+    X(FIRST_ROW, "first_row", ROW_BY_ROW & ~IN(STEP_AND_APPEND), COUNT, 0, "0", 0, INT32_MAX, \
       "the first row's number, so that part of a batch draws with one seed as the whole does.") \
     X(EMIT_ENTROPY, "emit_entropy", IN(LOGPROBS), FLAG, 0, "False", 0, 1, \
       "returns (the named tuple, entropy).") \
     X(GRAD_IN_PLACE, "grad_in_place", IN(LOGPROBS) | IN(STEP), FLAG, 0, "False", 0, 1, \
       "lets PyTorch's backward pass write the gradient over the logits, to save their size.") \
     X(RAW, "raw", STEPS, FLAG, 0, "False", 0, 1, \
-      "scores by the logits as they are, before edits, temperature and filters.")
+      "scores by the logits as they are but for softcap: no edits, temperature or filters.")
 
 #define ORDERS(X) \
     X(JOINT, "joint") X(VLLM, "vllm") X(TRANSFORMERS, "transformers") X(LLAMA_CPP, "llama.cpp")
@@ -205,6 +240,18 @@
 #define RANGES(X) \
     X(ANY, true, 0, "") \
     X(ZERO_TO_ONE, real >= 0.0F && real <= 1.0F, 0, "in [0, 1]") \
+    X(SIZE, real >= 0.0F && real <= FLT_MAX, 0, "finite and at least 0") \
+    X(GROWTH, real >= 1.0F && real <= FLT_MAX, 0, "finite and at least 1") \
+    X(COUNT, number.integer >= 0, 0, "at least 0") \
+    X(WINDOW, number.integer >= -1, 0, "at least 0, or -1 for the whole history") \
+    X(DEVIATIONS, real >= -FLT_MAX && real <= (job->from_logits ? FLT_MAX : 0.0F), 0, \
+      job->from_logits ? "finite" : "0" FOR_WEIGHTS) \
+    X(TYPICAL_SHARE, real >= (job->from_logits ? 0.0F : 1.0F) && real <= 1.0F, 0, \
+      job->from_logits ? "in [0, 1]" : "1" FOR_WEIGHTS) \
+    X(DRY_PENALTY, real >= 0.0F && real <= (job_has(job, ARG_HISTORY) ? FLT_MAX : 0.0F), 0, \
+      job_has(job, ARG_HISTORY) ? "finite and at least 0" : "0" WITHOUT_HISTORY) \
+    X(NGRAM, job_has(job, ARG_HISTORY) ? number.integer >= 0 : number.integer == 0, 0, \
+      job_has(job, ARG_HISTORY) ? "at least 0" : "0" WITHOUT_HISTORY) \
     X(UNIFORM, number.real >= 0.0 && number.real < 1.0, 0, "in [0, 1)") \
     X(LOGIT, real <= FLT_MAX, 0, "finite or -inf") \
     X(TEMPERATURE, \
@@ -236,6 +283,7 @@
       job_has(job, ARG_FIRST_ID) ? MAX_ROW_LENGTH : job->row_length, \
       "-100, -1 or a token id in [0, %lld)")
 
+#define FOR_WEIGHTS " with from_logits=False; pass the logarithms as logits"
 #define WITHOUT_HISTORY " without history, the ids of the tokens to penalise"
 
 // clang-format on

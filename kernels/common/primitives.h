@@ -9,6 +9,7 @@
 #define SAMPLER_COMMON_PRIMITIVES_H
 
 #include "gradient.h"
+#include "moments.h"
 #include "observer.h"
 #include "output.h"
 #include "philox.h"
@@ -67,6 +68,8 @@ INLINE float backend_max(Row *row);
 INLINE RoundingErrors backend_rounding(Row *row, const RoundingTest *test);
 INLINE uint64_t backend_total(Row *row, Measure measure, Priority cut, bool is_kept_set);
 INLINE Sums backend_sums(Row *row, const SumsQuery *query);
+INLINE Moments backend_moments(Row *row, float scale);
+INLINE float backend_hide(Row *row, Priority hidden);
 INLINE uint64_t backend_broadcast(Row *row, uint64_t word);
 INLINE bool backend_forget_edits(Row *row);
 INLINE Bounds backend_estimate(Row *row, Measure measure, uint64_t share, Priority within);
@@ -76,6 +79,8 @@ INLINE SpacedLogits backend_spaced_logits(Row *row);
 INLINE bool backend_draft_is_sound(Row *row);
 INLINE TokenValues backend_token(Row *row, int id);
 INLINE Priority backend_select(Row *row, Measure measure, uint64_t target, Priority within,
+                               uint64_t whole);
+INLINE uint64_t backend_answer(Row *row, Measure measure, Priority cut, uint64_t target,
                                uint64_t whole);
 INLINE int backend_race(Row *row, Measure measure, Priority cut, const Randomness *random);
 INLINE void backend_draw(Row *row, Measure measure, Priority cut, uint64_t total,
@@ -123,11 +128,26 @@ INLINE Sums row_sums(Row *row, const SumsQuery *query) {
     return backend_sums(row, query);
 }
 
+// `scale` is a power of two.
+INLINE Moments row_moments(Row *row, float scale) {
+    use_open_row(row_protocol(row));
+    return backend_moments(row, scale);
+}
+
+// Bans the tokens that the cut `hidden` keeps, and returns the maximum of the rest, as row_max
+// does.
+INLINE float row_hide(Row *row, Priority hidden) {
+    use_open_row(row_protocol(row));
+    const float max = backend_hide(row, hidden);
+    set_stage(row_protocol(row), fabsf(max) <= FLT_MAX ? ROW_OPEN : ROW_WITHOUT_MAXIMUM);
+    return max;
+}
+
 // Gives every worker the first one's word. A branch may then depend on it.
 INLINE uint64_t row_broadcast(Row *row, uint64_t word) { return backend_broadcast(row, word); }
 
-// Makes the row the caller's own again, right after a broadcast. Returns whether that changed it,
-// and if so it starts anew with row_max.
+// Makes the row the model's own again, with no edit but softcap, right after a broadcast. Returns
+// whether that may have changed it, and if so it starts anew with row_max.
 INLINE bool row_forget_edits(Row *row) {
     use_open_row(row_protocol(row));
     const bool had_edits = backend_forget_edits(row);
@@ -190,6 +210,14 @@ INLINE Priority row_select(Row *row, Measure measure, uint64_t target, Priority 
     ASSERT(whole == 0 || whole >= target);
     ASSERT(measure.kind != MEASURE_RESIDUAL && within >= KEEP_ALL);
     return backend_select(row, measure, target, within, whole);
+}
+
+// row_select within the cut, or with a target of 0 the cut's row_total. One copy of the code serves
+// all callers, which suits those that are rare.
+INLINE uint64_t row_answer(Row *row, Measure measure, Priority cut, uint64_t target,
+                           uint64_t whole) {
+    use_open_row(row_protocol(row));
+    return backend_answer(row, measure, cut, target, whole);
 }
 
 // ---- Draw --------------------------------------------------------------------------------------

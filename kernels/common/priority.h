@@ -17,6 +17,9 @@ typedef uint64_t Priority;
 // The floor of a shortlist that stands for no cut: above every priority.
 #define NOTHING_LISTED UINT64_MAX
 
+// Tokens can be hidden from some priority up. This hides none.
+#define NOTHING_HIDDEN UINT64_MAX
+
 // A float's key: unsigned integers in the same order as the floats.
 INLINE uint32_t key_of(float value) {
     const uint32_t bits = bits_of(value + 0.0F); // the addition turns -0.0 into 0.0

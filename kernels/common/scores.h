@@ -3,7 +3,7 @@
 #ifndef SAMPLER_COMMON_SCORES_H
 #define SAMPLER_COMMON_SCORES_H
 
-#include "primitives.h"
+#include "cuts.h"
 #include "softmax.h"
 
 INLINE float kept_output(const Output *output, Priority cut, float logit, int id) {
@@ -52,15 +52,17 @@ INLINE Sums sums_of(Row *row, const Job *job, Measure weights, Priority cut, Pri
 
 // For a good row. A negative token is none.
 INLINE void score_row(Row *row, const Job *job, const Task *task, int token, float temperature,
-                      float max, Priority cut) {
-    Saved saved = {key_of(max), 0, cut, {0, 0, 0, 0}};
+                      Survivors kept) {
+    Saved saved = {key_of(kept.max), 0, kept.cut, {0, 0, 0, 0}, kept.hidden};
     Priority ahead = AHEAD_OF_ALL;
     if (token >= 0) {
         const float logit = row_token(row, token).logit;
         saved.logit = key_of(logit);
         ahead = priority_of(logit, token);
     }
-    saved.sums = sums_of(row, job, measure_logits(max, temperature), cut, ahead);
+    saved.sums = sums_of(row, job, measure_logits(kept.max, temperature), kept.cut, ahead);
+    if (saved.hidden)
+        saved.sums.ahead = kept.ahead + (is_step(job->function) ? saved.sums.ahead : 0);
     write_scores(row, job, task, token, temperature, &saved);
     const int listed = smaller((int)saved.sums.kept, task_strip(task, OUT_TOP_IDS)->length);
     const Output output = logprobs_of(&saved, temperature);
@@ -92,7 +94,7 @@ INLINE Saved peaks_of_shard(Row *row, const Job *job, const Task *task, float ma
 }
 
 INLINE Saved sums_of_shard(Row *row, const Job *job, const Task *task, Cause cause) {
-    Saved saved = {0, 0, 0, {0, 0, 0, 0}};
+    Saved saved = {0, 0, 0, {0, 0, 0, 0}, 0};
     if (cause != CAUSE_NONE && cause != CAUSE_NOTHING_TO_KEEP) return saved;
     Saved peaks = read_saved(task_strip(task, ARG_SAVED));
     const uint64_t keys = row_broadcast(row, (uint64_t)peaks.max << 32 | peaks.logit);

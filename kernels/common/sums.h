@@ -43,18 +43,33 @@ INLINE float mean_depth(const Sums *sums) {
     return (float)sums->spread / (float)sums->total * (float)LN_2;
 }
 
-// The operands `saved` and `out_saved`, a word for each field. The first two are keys, so that an
-// integer maximum merges those of a row's parts.
+// The operands `saved` and `out_saved`, a word for each field but the last, which is the first
+// word's upper half. The first two are keys, so that an integer maximum merges those of a row's
+// parts.
 typedef struct {
     uint32_t max;   // +inf for a bad row, but -inf for one with nothing to keep
     uint32_t logit; // of the scored token, or 0 for none
     Priority cut;
     Sums sums;
+    // 0 unless tokens were hidden. Then those above the maximum were, and those at it whose ids
+    // are under this less 1.
+    uint32_t hidden;
 } Saved;
 
+INLINE uint32_t hidden_to_save(Priority hidden, float max) {
+    return priority_value(hidden) == max ? (uint32_t)priority_id(hidden) + 2 : 1;
+}
+
+INLINE Priority hidden_cut(const Saved *saved) {
+    return priority_of(value_of_key(saved->max), (int)((saved->hidden - 1) & LAST_ID)) + 1;
+}
+
 INLINE Saved saved_of_bad_row(Cause cause) {
-    const Saved saved = {
-        key_of(cause == CAUSE_NOTHING_TO_KEEP ? -INFINITY : INFINITY), 0, KEEP_ALL, {0, 0, 0, 0}};
+    const Saved saved = {key_of(cause == CAUSE_NOTHING_TO_KEEP ? -INFINITY : INFINITY),
+                         0,
+                         KEEP_ALL,
+                         {0, 0, 0, 0},
+                         0};
     return saved;
 }
 
@@ -65,17 +80,24 @@ INLINE uint64_t saved_word(const Strip *strip, int word) {
 }
 
 INLINE Saved read_saved(const Strip *strip) {
+    const uint64_t first = saved_word(strip, 0);
     const Saved saved = {
-        (uint32_t)saved_word(strip, 0),
+        (uint32_t)first,
         (uint32_t)saved_word(strip, 1),
         saved_word(strip, 2),
-        {saved_word(strip, 3), saved_word(strip, 4), saved_word(strip, 5), saved_word(strip, 6)}};
+        {saved_word(strip, 3), saved_word(strip, 4), saved_word(strip, 5), saved_word(strip, 6)},
+        (uint32_t)(first >> 32)};
     return saved;
 }
 
 INLINE void write_saved(const Strip *strip, const Saved *saved) {
-    const uint64_t words[SAVED_WORDS] = {saved->max,        saved->logit,       saved->cut,
-                                         saved->sums.total, saved->sums.spread, saved->sums.kept,
+    const uint64_t first = (uint64_t)saved->hidden << 32 | saved->max;
+    const uint64_t words[SAVED_WORDS] = {first,
+                                         saved->logit,
+                                         saved->cut,
+                                         saved->sums.total,
+                                         saved->sums.spread,
+                                         saved->sums.kept,
                                          saved->sums.ahead};
     for (int word = 0; word < SAVED_WORDS; word++)
         *(Loose64 *)strip_address(strip, word) = words[word];

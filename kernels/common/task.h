@@ -14,7 +14,7 @@ typedef struct {
 typedef union {
     float real;
     int64_t integer;
-    uint64_t fraction; // of 2^64: `uniform`, and top_p with its slack
+    uint64_t fraction; // of 2^64: `uniform`, and top_p and typical_p with their slack
 } Setting;
 
 #define TOP_P_OFF UINT64_MAX
@@ -92,7 +92,7 @@ HOST_INLINE Setting setting_of(int id, Number number) {
     setting.integer = number.integer;
     if (id == ARG_UNIFORM) {
         setting.fraction = (uint64_t)(number.real * 0x1p64);
-    } else if (id == ARG_TOP_P) {
+    } else if (id == ARG_TOP_P || id == ARG_TYPICAL_P) {
         const float top_p = (float)number.real;
         setting.fraction = top_p == 1.0F ? TOP_P_OFF : (uint64_t)(top_p * (FILTER_SLACK * 0x1p64));
     } else if (id < FIRST_INTEGER_ARG) {

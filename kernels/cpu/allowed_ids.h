@@ -44,13 +44,14 @@ static bool enter_allowed(Row *row) {
         }
     }
     row->patches.count = count;
+    find_history_end(row);
     return true;
 }
 
 // Takes the place of the first pass, and returns what row_max does.
 static float list_allowed(Row *row) {
     if (!enter_allowed(row) || !record_edits(row)) return float_of(OUT_OF_RANGE_BITS);
-    work_out_patches(row);
+    work_out_patches(row, false);
     const Patches patches = row->patches;
     take_scratch(row, SHORTLIST);
     const Shortlist list = row->list;

@@ -46,12 +46,26 @@ static void write_shares_of_chunk(const Gradient *gradient, const Traversal *wei
         store(shares + i,
               or_zero(kept_lanes(&sieve, i), shares_of(gradient, gaps, load(shares + i))));
     }
+    if (gradient->hidden != NOTHING_HIDDEN) {
+        const Traversal hidden = traversal_of(weighty->row, gradient->hidden, false);
+        const Sieve dropped = sieve_of(&hidden, &chunk);
+        for (int i = 0; i < chunk.count; i += LANES)
+            store(shares + i, choose(kept_lanes(&dropped, i), splat(0.0F), load(shares + i)));
+    }
+    if (has_softcap(weighty->row->task)) {
+        const Span capped =
+            view_span(&weighty->row->logits, chunk.first_id, chunk.count, 0.0F, buffer);
+        for (int i = 0; i < chunk.count; i += LANES)
+            store(shares + i, load(shares + i) * softcap_slopes(span_load(capped, i),
+                                                                softcap_of(weighty->row->task)));
+    }
     write_span(dense, chunk.first_id, chunk.count, shares);
 }
 
 static void write_shares(const Row *row, const Gradient *gradient, Strip dense) {
     const Traversal weighty = traversal_of(row, gradient->weighty, false);
-    const bool is_plain = !is_edited(row) && strip_is_packed(&dense, row->logits.dtype);
+    const bool is_plain = !is_edited(row) && strip_is_packed(&dense, row->logits.dtype) &&
+                          !has_softcap(row->task) && gradient->hidden == NOTHING_HIDDEN;
     const float scored = gradient->token >= 0 ? lone_logit(row, gradient->token) : 0.0F;
     for (int index = 0; index < weighty.chunks; index++) {
         if (is_plain && index < row->length / CHUNK && index != weighty.last_id / CHUNK)
@@ -63,8 +77,12 @@ static void write_shares(const Row *row, const Gradient *gradient, Strip dense) 
         else
             write_shares_of_chunk(gradient, &weighty, index, &dense);
     }
-    if (gradient->token >= 0)
-        strip_set_float(&dense, gradient->token, token_gradient(gradient, scored, gradient->token));
+    if (gradient->token < 0) return;
+    float own = token_gradient(gradient, scored, gradient->token);
+    if (has_softcap(row->task))
+        own *= first_lane(softcap_slopes(splat(strip_float(&row->logits, gradient->token)),
+                                         softcap_of(row->task)));
+    strip_set_float(&dense, gradient->token, own);
 }
 
 // Readies the loader with no first pass. Returns false if an id is out of range.
@@ -72,7 +90,7 @@ static bool open_for_gradient(Row *row) {
     reset_row(row);
     if (!(row->is_all_listed ? enter_allowed(row) && record_edits(row) : open_row(row)))
         return false;
-    if (row->patches.count > 0) work_out_patches(row);
+    if (row->patches.count > 0) work_out_patches(row, true);
     return true;
 }
 
@@ -88,10 +106,9 @@ __attribute__((noinline)) static void write_gradient(Row *row, const Gradient *g
         write_shares(row, gradient, dense);
     const Patches patches = row->patches;
     for (int i = 0; i < patches.count; i++) {
-        const Loose32 *counts = owned_scratch(row, PATCH_COUNTS);
+        const float *slopes = owned_scratch(row, PATCH_SLOPES);
         strip_set_float(&dense, patches.ids[i],
-                        patch_gradient(gradient, row->task, patches.logits[i], patches.ids[i],
-                                       (float)(int32_t)counts[i]));
+                        token_gradient(gradient, patches.logits[i], patches.ids[i]) * slopes[i]);
     }
 }
 

@@ -40,7 +40,8 @@ static bool hide_unlisted(Row *row) {
     uint64_t *listed = take_scratch(row, ALLOWED_BITMAP);
     uint64_t *restrict visible = row->visible;
     memset(listed, 0, (size_t)words * sizeof *listed);
-    if (!mark(row, ARG_ALLOWED_IDS, task_strip(row->task, ARG_ALLOWED_IDS)->length)) return false;
+    if (!mark(row, ARG_ALLOWED_IDS, 0, task_strip(row->task, ARG_ALLOWED_IDS)->length))
+        return false;
     for (int word = 0; word < words; word++) visible[word] &= listed[word];
     return true;
 }
@@ -50,21 +51,31 @@ INLINE void reset_row(Row *row) {
     row->logits = *task_strip(row->task, ARG_LOGITS);
     row->list.floor = NOTHING_LISTED;
     row->patches.count = 0;
+    row->patches.has_repeats = false;
     row->stored_weights = NULL;
     row->has_dense_bias = has_dense_bias(row->task) && !row->ignores_edits;
     row->is_all_listed = row->has_few_ids && !row->ignores_edits;
 }
 
+static void copy_logits(Row *row) {
+    const float cap = softcap_of(row->task);
+    if (row->logits.step != element_bytes(row->logits.dtype)) row->upcoming_bytes = 0;
+    if (cap == 0.0F) read_span(&row->logits, 0, row->length, -INFINITY, row->packed);
+    for (int first = 0; cap != 0.0F && first < row->length; first += CHUNK) {
+        const int count = smaller(CHUNK, row->length - first);
+        float *copy = row->packed + first;
+        const Span span = view_span(&row->logits, first, count, -INFINITY, copy);
+        for (int i = 0; i < count; i += LANES) store(copy + i, softcapped(span_load(span, i), cap));
+    }
+    row->logits =
+        (Strip){(char *)row->packed, sizeof(float), row->length, SAMPLER_FLOAT32, true, false};
+}
+
 // Readies the loader. Returns false if an id is out of range.
 INLINE bool open_row(Row *row) {
     const Task *task = row->task;
-    // Elements with gaps between them are slow to read, so that is done once.
-    if (row->logits.step != element_bytes(row->logits.dtype)) {
-        row->upcoming_bytes = 0;
-        read_span(&row->logits, 0, row->length, -INFINITY, row->packed);
-        row->logits =
-            (Strip){(char *)row->packed, sizeof(float), row->length, SAMPLER_FLOAT32, true, false};
-    }
+    // Elements with gaps between them are slow to read, and so is a softcap, so that is done once.
+    if (row->logits.step != element_bytes(row->logits.dtype) || has_softcap(task)) copy_logits(row);
     row->is_buffered = row->has_dense_bias || !is_packed_floats(&row->logits);
     row->hides_tokens = false;
     if (row->ignores_edits) return true;

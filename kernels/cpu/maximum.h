@@ -76,7 +76,7 @@ INLINE void scan_chunk(Row *row, int chunk, Extremes *extremes) {
 INLINE void merge_patches(Row *row, Extremes *extremes) {
     const Patches patches = row->patches;
     float *tile_maxima = row->tile_maxima;
-    work_out_patches(row);
+    work_out_patches(row, false);
 #pragma GCC unroll 4
     for (size_t i = 0; i < (size_t)patches.count; i++) {
         float *tile = &tile_maxima[(size_t)patches.ids[i] / CHUNK * LANES + i % LANES];

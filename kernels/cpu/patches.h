@@ -3,7 +3,7 @@
 #ifndef SAMPLER_CPU_PATCHES_H
 #define SAMPLER_CPU_PATCHES_H
 
-#include "row.h"
+#include "repeats.h"
 
 #include "../common/edits.h"
 
@@ -13,15 +13,12 @@ enum { SPARE_ENTRIES = 16 };
 
 typedef enum {
     MARK_TOKENS,
+    RECORD_IDS, // of tokens that only a repeat may change
     RECORD_BIAS,
     RECORD_PROMPT,
     RECORD_GENERATED,
     RECORD_DRAFTED
 } PatchStep;
-
-INLINE bool is_written(const Patches *patches, uint64_t word) {
-    return patches->written[word / WORD_BITS] >> (word % WORD_BITS) & 1;
-}
 
 // Returns false for an id out of range, which the caller may have written since it was checked.
 INLINE bool visit_each(PatchStep step, int dtype, const Row *row, OperandId source, Strip ids,
@@ -55,7 +52,7 @@ INLINE bool visit_each(PatchStep step, int dtype, const Row *row, OperandId sour
         const uint32_t times = step == RECORD_DRAFTED ? row->drafts.counts[i] : 1;
         if (step == RECORD_BIAS)
             biases[entry] = strip_float(task_strip(row->task, ARG_BIAS), i);
-        else
+        else if (step != RECORD_IDS)
             counts[entry] =
                 step == RECORD_PROMPT ? 0 : (uint32_t)larger((int32_t)counts[entry], 0) + times;
     }
@@ -71,10 +68,20 @@ INLINE bool visit_ids(PatchStep step, const Row *row, OperandId source, int begi
     return visit_each(step, ids.dtype, row, source, ids, begin, end);
 }
 
-INLINE void visit_drafts(PatchStep step, const Row *row) {
-    const int count = earlier_drafts(row->task) > 0 ? row->drafts.count : 0;
-    const Strip ids = {(char *)row->drafts.ids, sizeof(int32_t), count, SAMPLER_INT32, true, false};
-    visit_each(step, SAMPLER_INT32, row, ARG_DRAFT_TOKENS, ids, 0, count);
+// Visits the last `count` draft tokens.
+INLINE void visit_drafts(PatchStep step, const Row *row, int count) {
+    if (count == 0) return;
+    Strip ids = {(char *)row->drafts.ids, sizeof(int32_t), 0, SAMPLER_INT32, true, false};
+    if (count == row->task->depth) {
+        visit_each(step, SAMPLER_INT32, row, ARG_DRAFT_TOKENS, ids, 0, row->drafts.count);
+        return;
+    }
+    for (int back = 0; back < count; back++) {
+        int64_t id = recent_token(row->task, row->history_end, back);
+        ids.data = (char *)&id;
+        visit_each(step == RECORD_DRAFTED ? RECORD_GENERATED : step, SAMPLER_INT64, row,
+                   ARG_DRAFT_TOKENS, ids, 0, 1);
+    }
 }
 
 // Draft tokens are counted as they are accepted, so that a position need not read all the earlier
@@ -90,8 +97,14 @@ INLINE void count_draft(Drafts *drafts, int id) {
     drafts->counts[drafts->count++] = 1;
 }
 
-static bool mark(const Row *row, OperandId source, int count) {
-    return visit_ids(MARK_TOKENS, row, source, 0, count);
+static bool mark(const Row *row, OperandId source, int begin, int end) {
+    return visit_ids(MARK_TOKENS, row, source, begin, end);
+}
+
+INLINE void find_history_end(Row *row) {
+    const int length = history_length(row->task);
+    row->history_end =
+        length > 0 && minds_padding(row->task) ? unpadded_length(row->task, 0, 1) : length;
 }
 
 // Gives an entry to each token that an edit names, and takes it out of the visible ones. Returns
@@ -102,10 +115,12 @@ static bool enter_edited(Row *row) {
     const int words = row->chunks * CHUNK_WORDS;
     uint64_t *restrict touched = take_scratch(row, PATCH_BITMAP);
     memset(touched, 0, (size_t)words * sizeof *touched);
-    if (!mark(row, ARG_BIAS_IDS, task_strip(task, ARG_BIAS_IDS)->length) ||
-        !mark(row, ARG_HISTORY, history_length(task)))
+    find_history_end(row);
+    const Stretch seen = stretch_of(task, row->history_end, widest_window(task));
+    if (!mark(row, ARG_BIAS_IDS, 0, task_strip(task, ARG_BIAS_IDS)->length) ||
+        !mark(row, ARG_HISTORY, seen.first, row->history_end))
         return false;
-    visit_drafts(MARK_TOKENS, row);
+    visit_drafts(MARK_TOKENS, row, seen.drafts);
 
     uint64_t *restrict visible = row->visible;
     for (int word = 0; word < words; word++) {
@@ -136,12 +151,18 @@ static bool record_edits(Row *row) {
         store(counts + i, splat(float_of(UINT32_MAX)));
     }
     if (!has_sparse_edits(task)) return true;
+    const int end = row->history_end;
+    const Stretch seen = stretch_of(task, end, widest_window(task));
+    const Stretch counted = stretch_of(task, end, penalty_window(task));
+    const int prompt = larger(counted.first, smaller(prompt_length(task), end));
     const bool in_range =
         visit_ids(RECORD_BIAS, row, ARG_BIAS_IDS, 0, task_strip(task, ARG_BIAS_IDS)->length) &&
-        visit_ids(RECORD_PROMPT, row, ARG_HISTORY, 0, prompt_length(task)) &&
-        visit_ids(RECORD_GENERATED, row, ARG_HISTORY, prompt_length(task), history_length(task));
-    visit_drafts(RECORD_DRAFTED, row);
-    return in_range;
+        visit_ids(RECORD_IDS, row, ARG_HISTORY, seen.first, counted.first) &&
+        visit_ids(RECORD_PROMPT, row, ARG_HISTORY, counted.first, prompt) &&
+        visit_ids(RECORD_GENERATED, row, ARG_HISTORY, prompt, end);
+    if (seen.drafts > counted.drafts) visit_drafts(RECORD_IDS, row, seen.drafts);
+    visit_drafts(RECORD_DRAFTED, row, counted.drafts);
+    return in_range && (!seeks_repeats(task) || record_repeats(row));
 }
 
 INLINE void fetch_patched(int dtype, Patches patches, const char *row_logits) {
@@ -151,23 +172,42 @@ INLINE void fetch_patched(int dtype, Patches patches, const char *row_logits) {
             read_float(row_logits + (size_t)patches.ids[i] * (size_t)element_bytes(dtype), dtype);
 }
 
-// Pads the logits with -inf to a whole vector.
-static void work_out_patches(const Row *row) {
+// After any softcap, which only a row that is all listed has yet to get.
+static void fetch_patches(const Row *row) {
     const Patches patches = row->patches;
-    const Task task = *row->task; // stores cannot alias a copy
-    const float *biases = owned_scratch(row, PATCH_BIASES);
-    const Loose32 *counts = owned_scratch(row, PATCH_COUNTS);
     if (is_packed_floats(&row->logits))
         WITH_FLOAT_DTYPE(row->logits.dtype, fetch_patched(dtype, patches, row->logits.data));
     else
         for (int i = 0; i < patches.count; i++)
             patches.logits[i] = strip_float(&row->logits, patches.ids[i]);
     store(patches.logits + patches.count, splat(0.0F));
+    if (row->is_all_listed && has_softcap(row->task))
+        for (int i = 0; i < patches.count; i += LANES)
+            store(patches.logits + i, softcapped(load(patches.logits + i), softcap_of(row->task)));
+}
+
+// Pads the logits with -inf to a whole vector.
+INLINE void work_out_patches(Row *row, bool with_slopes) {
+    const Patches patches = row->patches;
+    const Task *task = row->task;
+    float *biases = owned_scratch(row, PATCH_BIASES);
+    const Loose32 *all_counts = owned_scratch(row, PATCH_COUNTS);
+    float *slopes = with_slopes ? take_scratch(row, PATCH_SLOPES) : NULL;
+    fetch_patches(row);
     for (int i = 0; i < patches.count && row->has_dense_bias; i++)
-        patches.logits[i] += strip_float(task_strip(&task, ARG_BIAS), patches.ids[i]);
-    for (int i = 0; i < patches.count; i += LANES)
-        store(patches.logits + i, penalised(&task, load(patches.logits + i) + load(biases + i),
-                                            floats_from_integers(as_words(load(counts + i)))));
+        biases[i] = strip_float(task_strip(task, ARG_BIAS), patches.ids[i]);
+    for (int i = 0; i < patches.count; i += LANES) {
+        const Floats capped = load(patches.logits + i);
+        const Floats biased = capped + load(biases + i);
+        const Floats counts = floats_from_integers(as_words(load(all_counts + i)));
+        store(patches.logits + i, penalised(task, biased, counts));
+        if (with_slopes) store(slopes + i, patch_slopes(task, capped, biased, counts));
+    }
+    for (int i = 0; i < patches.count && patches.has_repeats; i += LANES) {
+        const float *penalties = owned_scratch(row, REPEAT_PENALTIES);
+        store(patches.logits + i,
+              less_repeat_penalty(load(patches.logits + i), load(penalties + i)));
+    }
     store(patches.logits + patches.count, splat(-INFINITY));
 }
 

@@ -39,6 +39,7 @@ typedef struct {
     int32_t *ids;
     float *logits;
     int count;
+    bool has_repeats; // so some have a penalty for one
     // Where a row is all listed, every allowed token is a patch, and clearing all of `touched`
     // would take too long. So this has a bit for each of its words that was written. The others
     // hold anything.
@@ -69,6 +70,8 @@ typedef enum {
     PATCH_BITMAP = USE_OF(BITMAP_ROOM),
     PATCH_BIASES = USE_OF(FIRST_WORK_ROOM),  // by entry, until the logits are worked out
     PATCH_COUNTS = USE_OF(SECOND_WORK_ROOM), // the same, as `penalised` takes them
+    REPEAT_PENALTIES = USE_OF(LIST_ROOM),    // the same
+    PATCH_SLOPES = USE_OF(SECOND_WORK_ROOM), // by entry, for a gradient
     CONVERTED_CHUNKS = USE_OF(BUFFER_ROOM),  // in the first pass
     GROUP_MAXIMA = USE_OF(FIRST_WORK_ROOM),
     ROW_SAMPLE = USE_OF(LIST_ROOM),
@@ -100,6 +103,8 @@ struct Row {
     bool is_all_listed; // under a few allowed_ids: the shortlist is all there is of the row
     bool hides_tokens;
     uint64_t *visible; // if so, a bit for each id that is neither banned nor patched
+    uint8_t *exempt;   // a bit for each id that DRY or the n-gram ban spares
+    int history_end;   // as stretch_of takes it
     float max;
     float *tile_maxima;
     int32_t *hot_chunks;
@@ -108,7 +113,7 @@ struct Row {
     Patches patches;
     Drafts drafts;
     char *stored_weights; // of the whole chunks, where the kept set's total left them
-    float *packed;        // a copy of a row that is slow to read
+    float *packed;        // a copy of a row that is slow to read, or has a softcap
     uint32_t *draw_guide; // see draw_many
     // Reached only through take_scratch and owned_scratch.
     float *work_rooms[2];
@@ -166,6 +171,7 @@ INLINE size_t lay_out(Row *row, const Job *job, char *memory) {
     row->buffer_room = carve(memory, &used, (size_t)BUFFER_CHUNKS * CHUNK, sizeof(float));
     row->patches.written =
         carve(memory, &used, chunks * CHUNK_WORDS / WORD_BITS + 1, sizeof(uint64_t));
+    row->exempt = carve(memory, &used, chunks * CHUNK_WORDS, sizeof(uint64_t));
     if (!is_verifier(job->function)) return used;
     row->drafts.ids = carve(memory, &used, tokens, sizeof(int32_t));
     row->drafts.counts = carve(memory, &used, tokens, sizeof(uint32_t));
@@ -190,6 +196,10 @@ INLINE bool allocate_row(Row *row, const Job *job) {
     char *memory = sampler_thread_scratch(lay_out(row, job, NULL));
     lay_out(row, job, memory);
     return memory != NULL;
+}
+
+INLINE bool is_written(const Patches *patches, uint64_t word) {
+    return patches->written[word / WORD_BITS] >> (word % WORD_BITS) & 1;
 }
 
 INLINE int chunk_length(int length, int chunk) { return smaller(CHUNK, length - chunk * CHUNK); }

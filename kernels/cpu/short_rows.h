@@ -17,7 +17,9 @@ INLINE bool takes_short_rows(const Job *job) {
     if (is_softmax(job)) return true;
     const Filters filters = filters_of_all_rows(job);
     const bool is_greedy = job->function == FUNCTION_SAMPLE && keeps_one_token(&filters) &&
-                           job_array(job, OUT_TOKENS)->length == 1 && !job_has(job, OUT_DENSE);
+                           job_array(job, OUT_TOKENS)->length == 1 && !job_has(job, OUT_DENSE) &&
+                           !job_has_array(job, ARG_TYPICAL_P) &&
+                           !job_has_array(job, ARG_XTC_PROBABILITY);
     const bool is_unfiltered = job->function == FUNCTION_MASKED_PROBS &&
                                keeps_every_token(&filters) && !job_has_array_with(job, IS_FILTER);
     return (is_greedy || is_unfiltered) && job->from_logits &&

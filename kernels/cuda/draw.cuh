@@ -2,8 +2,7 @@
 #ifndef SAMPLER_CUDA_DRAW_CUH
 #define SAMPLER_CUDA_DRAW_CUH
 
-#include "search.cuh"
-#include "total.cuh"
+#include "stow.cuh"
 
 // A warp finds the segment and reads it again, and the lane that holds the token writes it.
 template <int DTYPE>
@@ -41,9 +40,12 @@ DEVICE_CALL void draw_from_slice(uint64_t total, Randomness random) {
     const uint64_t before = total_before_slice();
     const uint64_t own_total = warp_total(chip->bins.bands[lane_index()]);
     const bool takes_all = total == 0 && chip->block_in_cluster == 0; // the row changed meanwhile
+    // Otherwise Philox's twenty round keys would stay in registers throughout.
+    const uint32_t stowed = stow(&random);
     for (uint32_t first = chip->replica * THREADS + warp_index() * WARP_LANES; first < draws;
          first += chip->replicas * THREADS) {
         const uint32_t draw = first + lane_index();
+        unstow(&random, stowed);
         const uint64_t target = draw_target(random_fraction(&random, draw), total) - before;
         for (uint32_t lanes = warp_ballot(draw < draws && (target - 1 < own_total || takes_all));
              lanes; lanes &= lanes - 1)

@@ -34,15 +34,26 @@ DEVICE Vector<DTYPE> plain_shares(const Gradient *gradient, float lowest, Vector
     return values;
 }
 
+template <int DTYPE>
+DEVICE_CALL Vector<DTYPE> through_softcap(Vector<DTYPE> gradients, uint4 raw) {
+    const Vector<DTYPE> capped = cap_logits(unpack<DTYPE>(raw));
+    UNROLL
+    for (int i = 0; i < Vector<DTYPE>::SIZE; i++)
+        gradients.at[i] *= softcap_slopes(capped.at[i], softcap_of(&on_chip()->task));
+    return gradients;
+}
+
 // For any vector, of any row and result.
 template <int DTYPE>
 DEVICE void write_vector_gradient(const Gradient *gradient, int vector) {
     const Slice *slice = &on_chip()->slice;
     const int id = vector_id<DTYPE>(slice, vector);
-    Vector<DTYPE> values = logits_of<DTYPE>(fetch<DTYPE>(slice, vector), vector);
+    const uint4 raw = fetch<DTYPE>(slice, vector);
+    Vector<DTYPE> values = logits_of<DTYPE>(raw, vector);
     UNROLL
     for (int i = 0; i < Vector<DTYPE>::SIZE; i++)
         values.at[i] = token_gradient(gradient, values.at[i], (id + i) & LAST_ID);
+    if (has_softcap(&on_chip()->task)) values = through_softcap(values, raw);
     store_vector(strip(OUT_DENSE), id, values);
 }
 
@@ -58,8 +69,9 @@ DEVICE void write_shares(const Gradient *gradient) {
         const int first = chunk + lane_index();
         const int first_id = vector_id<DTYPE>(slice, chunk);
         const int ties_left = priority_id(gradient->weighty) - first_id;
-        if (on_chip()->edited || !is_whole(slice, chunk) || !is_whole(slice, chunk + CHUNK - 1) ||
-            is_below(ties_left, TOKENS) || is_below(gradient->token - first_id, TOKENS)) {
+        if (on_chip()->edited || gradient->hidden != NOTHING_HIDDEN || !is_whole(slice, chunk) ||
+            !is_whole(slice, chunk + CHUNK - 1) || is_below(ties_left, TOKENS) ||
+            is_below(gradient->token - first_id, TOKENS)) {
             NO_UNROLL
             for (int vector = first; vector < smaller(first + CHUNK, slice->vectors);
                  vector += WARP_LANES)
@@ -84,12 +96,9 @@ DEVICE void write_patch_gradients(const Gradient *gradient) {
     NO_UNROLL
     for (uint32_t entry = thread_index(); entry < chip->patch_count; entry += THREADS) {
         const int id = chip->slice.first_id + (int)chip->patches.positions[entry];
-        const uint32_t history = chip->patches.history[entry];
+        const float edited = token_gradient(gradient, float_of(chip->patches.logits[entry]), id);
         if (mask_allows(strip(ARG_ALLOWED), id))
-            strip_set_float(strip(OUT_DENSE), id,
-                            patch_gradient(gradient, &chip->task,
-                                           float_of(chip->patches.logits[entry]), id,
-                                           history ? (float)(history & ~IN_HISTORY) : -1.0F));
+            strip_set_float(strip(OUT_DENSE), id, edited * float_of(chip->patches.history[entry]));
     }
 }
 

@@ -122,19 +122,13 @@ static bool settings_may_change(const Job *job) {
 static int logits_dtype(const Job *job) { return kernel_dtype(job_array(job, ARG_LOGITS)->dtype); }
 
 static int patch_capacity(const Job *job, int cluster_shift) {
-    int64_t ids = job_array(job, ARG_BIAS_IDS)->length;
-    if (job_may_use(job, IS_PENALTY))
-        ids +=
-            (int64_t)job_array(job, ARG_HISTORY)->length + job_array(job, ARG_DRAFT_TOKENS)->length;
-    if (job_has(job, ARG_ALLOWED_IDS)) ids = larger(1, job_array(job, ARG_ALLOWED_IDS)->length);
-    const int positions = 32 * slice_words(job_row_length(job), logits_dtype(job), cluster_shift);
-    return ids < positions ? (int)ids : positions;
+    return most_patches(job, slice_words(job_row_length(job), logits_dtype(job), cluster_shift));
 }
 
 static size_t patch_table_bytes(const Job *job, int cluster_shift) {
     const int capacity = patch_capacity(job, cluster_shift);
     const int words = slice_words(job_row_length(job), logits_dtype(job), cluster_shift);
-    return capacity == 0 ? 0 : sizeof(uint32_t) * patch_table_words(words, capacity);
+    return capacity == 0 ? 0 : sizeof(uint32_t) * patch_table_words(job, words, capacity);
 }
 
 // A table may not be so large that an SM holds one block instead of two, unless there are SMs to

@@ -53,9 +53,4 @@ HOST_INLINE int slice_words(int length, int dtype, int cluster_shift) {
     return slice_vectors(length, dtype, cluster_shift) * vector_elements(dtype) / 32;
 }
 
-// See Patches.
-HOST_INLINE size_t patch_table_words(int bitmap_words, int capacity) {
-    return 2 * (size_t)bitmap_words + 3 * (size_t)capacity;
-}
-
 #endif

@@ -63,37 +63,6 @@ DEVICE uint32_t fetch_allowed(int vector) {
     return (uint32_t)((next << 32 | allowed_word(mask, id >> 5)) >> (id & 31));
 }
 
-template <int DTYPE>
-DEVICE Vector<DTYPE> apply_edits(Vector<DTYPE> logits, int vector, uint32_t allowed) {
-    constexpr int SIZE = Vector<DTYPE>::SIZE;
-    if (has_dense_bias(&on_chip()->task)) logits = add_dense_bias(logits, vector);
-    const Patches *patches = &on_chip()->patches;
-    const int position = vector * SIZE;
-    const uint32_t touched =
-        patches->touched ? patches->touched[position >> 5] >> (position & 31) : 0;
-    if (is_all_patches()) allowed &= touched;
-    if (touched & ((1U << SIZE) - 1)) {
-        const uint32_t *patched = patches->logits + patch_entry(patches, position);
-        UNROLL
-        for (int i = 0; i < SIZE; i++)
-            if (touched >> i & 1) logits.at[i] = float_of(*patched++);
-    }
-    UNROLL
-    for (int i = 0; i < SIZE; i++) logits.at[i] = choose(allowed >> i & 1, logits.at[i], -INFINITY);
-    return logits;
-}
-
-template <int DTYPE>
-DEVICE_CALL Vector<DTYPE> edit(Vector<DTYPE> logits, int vector) {
-    return apply_edits(logits, vector, fetch_allowed<DTYPE>(vector));
-}
-
-template <int DTYPE>
-DEVICE Vector<DTYPE> logits_of(uint4 raw, int vector) {
-    const Vector<DTYPE> logits = unpack<DTYPE>(raw);
-    return on_chip()->edited ? edit<DTYPE>(logits, vector) : logits;
-}
-
 // A cut in the form that is quickest to test.
 typedef struct {
     float lowest; // kept logit, up to `last_id`
@@ -109,6 +78,59 @@ DEVICE Threshold threshold_of(Priority cut) {
 DEVICE bool keeps(const Threshold *threshold, float logit, int id) {
     return logit >= ((uint32_t)id <= (uint32_t)threshold->last_id ? threshold->lowest
                                                                   : threshold->lowest_after);
+}
+
+template <int DTYPE>
+DEVICE_CALL Vector<DTYPE> cap_logits(Vector<DTYPE> logits) {
+    UNROLL
+    for (float &logit : logits.at) logit = cap_logit(logit);
+    return logits;
+}
+
+// A hidden token of a row of weights gets 0, as the first pass refuses a negative one.
+template <int DTYPE>
+DEVICE_CALL Vector<DTYPE> hide_logits(Vector<DTYPE> logits, int vector) {
+    const Threshold hidden = threshold_of(on_chip()->patches.hidden);
+    const int id = vector_id<DTYPE>(&on_chip()->slice, vector);
+    const float nothing = on_chip()->from_logits ? -INFINITY : 0.0F;
+    UNROLL
+    for (int i = 0; i < Vector<DTYPE>::SIZE; i++)
+        if (keeps(&hidden, logits.at[i], id + i)) logits.at[i] = nothing;
+    return logits;
+}
+
+template <int DTYPE>
+DEVICE Vector<DTYPE> apply_edits(Vector<DTYPE> logits, int vector, uint32_t allowed) {
+    constexpr int SIZE = Vector<DTYPE>::SIZE;
+    if (has_softcap(&on_chip()->task)) logits = cap_logits(logits);
+    if (has_dense_bias(&on_chip()->task)) logits = add_dense_bias(logits, vector);
+    const Patches *patches = &on_chip()->patches;
+    const int position = vector * SIZE;
+    const int word = patches->touched ? stored_word(patches, position >> 5) : NO_ENTRY;
+    const uint32_t touched = word == NO_ENTRY ? 0 : patches->touched[word] >> (position & 31);
+    if (is_all_patches()) allowed &= touched;
+    if (touched & ((1U << SIZE) - 1)) {
+        const uint32_t *patched =
+            patches->logits +
+            place_of_bit(patches->touched, patches->first_entries, word, position);
+        UNROLL
+        for (int i = 0; i < SIZE; i++)
+            if (touched >> i & 1) logits.at[i] = float_of(*patched++);
+    }
+    UNROLL
+    for (int i = 0; i < SIZE; i++) logits.at[i] = choose(allowed >> i & 1, logits.at[i], -INFINITY);
+    return patches->hidden ? hide_logits(logits, vector) : logits;
+}
+
+template <int DTYPE>
+DEVICE_CALL Vector<DTYPE> edit(Vector<DTYPE> logits, int vector) {
+    return apply_edits(logits, vector, fetch_allowed<DTYPE>(vector));
+}
+
+template <int DTYPE>
+DEVICE Vector<DTYPE> logits_of(uint4 raw, int vector) {
+    const Vector<DTYPE> logits = unpack<DTYPE>(raw);
+    return on_chip()->edited ? edit<DTYPE>(logits, vector) : logits;
 }
 
 // A Range in the same form.

@@ -7,6 +7,7 @@
 #ifndef SAMPLER_CUDA_ROW_CUH
 #define SAMPLER_CUDA_ROW_CUH
 
+#include "patch_table.h"
 #include "vectors.cuh"
 
 #include "../common/ownership.h"
@@ -30,18 +31,6 @@ enum {
     // Up to this many tokens are sorted by comparing each with all, at two threads a token.
     FINALISTS = THREADS / 2,
 };
-
-// The slice's tokens that sparse edits changed. A token's entry is its word's first entry plus
-// the touched tokens before it in that word. Under allowed_ids every allowed token is a patch, and
-// the row has no others.
-typedef struct {
-    uint32_t *touched;       // a bit for each position; NULL where the row has no sparse edits
-    uint32_t *first_entries; // for each word of that
-    // By entry. Until the logit is worked out, one past the last place in `bias_ids` that names it.
-    uint32_t *logits;
-    uint32_t *positions; // by entry
-    uint32_t *history;   // by entry: IN_HISTORY, and the count after the prompt
-} Patches;
 
 // The priorities from `lowest` to `highest`.
 typedef struct {

@@ -112,7 +112,8 @@ template <int DTYPE>
 DEVICE bool prepare_edits(const Launch *launch) {
     const Job *job = &launch->job;
     OnChip *chip = on_chip();
-    if (launch->patch_capacity == 0 && !job_has(job, ARG_BIAS) && !job_has(job, ARG_ALLOWED))
+    if (launch->patch_capacity == 0 && !job_has(job, ARG_BIAS) && !job_has(job, ARG_ALLOWED) &&
+        !job_has(job, ARG_SOFTCAP))
         return true;
 
     if (history_length(&chip->task) > 0) prefetch_start(ARG_HISTORY);
@@ -120,12 +121,14 @@ DEVICE bool prepare_edits(const Launch *launch) {
     const bool sparse = has_sparse_edits(&chip->task) || is_all_patches();
     const int words = slice_words(job_row_length(job), DTYPE, launch->cluster_shift);
     if (thread_index() == 0) {
-        uint32_t *table = launch->workspace
-                              ? launch->workspace +
-                                    block_index() * patch_table_words(words, launch->patch_capacity)
-                              : (uint32_t *)(chip + 1);
+        uint32_t *table =
+            launch->workspace
+                ? launch->workspace +
+                      block_index() * patch_table_words(job, words, launch->patch_capacity)
+                : (uint32_t *)(chip + 1);
         chip->patches = sparse ? patches_in(table, words, launch->patch_capacity) : Patches{};
-        chip->edited = sparse || has_dense_bias(&chip->task) || job_has(job, ARG_ALLOWED);
+        chip->edited = sparse || has_dense_bias(&chip->task) || job_has(job, ARG_ALLOWED) ||
+                       has_softcap(&chip->task);
     }
     block_sync(); // the table's place is written before it is read
     return !sparse || build_patches(words, highest_bit(Vector<DTYPE>::SIZE));

@@ -145,7 +145,7 @@ static cudaError_t stage_and_launch(Job *job, const Card *card, sampler_queue qu
 
 sampler_status gpu_run(Job *job, sampler_queue queue, BadRow *first_bad) {
     // A history that no row reads is not worth copying.
-    if (job_has(job, ARG_HISTORY) && !job_may_use(job, IS_PENALTY))
+    if (job_has(job, ARG_HISTORY) && !job_may_use(job, READS_HISTORY))
         job_array(job, ARG_HISTORY)->place = PLACE_DEVICE;
     DeviceScope scope;
     TRY(enter_device(queue.device, &scope));

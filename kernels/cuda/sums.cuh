@@ -1,8 +1,9 @@
-// All the sums that score a row, from the list or in one pass, and what else a step needs.
+// All the sums that score a row, from the list or in one pass.
 #ifndef SAMPLER_CUDA_SUMS_CUH
 #define SAMPLER_CUDA_SUMS_CUH
 
-#include "maximum.cuh"
+#include "moments.cuh"
+#include "stow.cuh"
 
 // One thread's share. No row is long enough for a count to carry into the other's half.
 typedef struct {
@@ -61,17 +62,23 @@ DEVICE_CALL Sums sum_list(SumsQuery query) {
 template <int DTYPE, bool WITH_SPREAD>
 DEVICE void sum_plain_chunk(OwnSums *own, const Measure *measure, float lowest,
                             const char *address) {
+    static_assert(CHUNK_ROUNDS == 4, "two pairs");
     uint4 raw[CHUNK_ROUNDS];
     UNROLL
     for (int round = 0; round < CHUNK_ROUNDS; round++)
         raw[round] = load_16_bytes(address + (ptrdiff_t)round * WARP_LANES * VECTOR_BYTES);
     Tallies tallies = empty_tallies();
-    UNROLL
-    for (uint4 each : raw) {
-        const Vector<DTYPE> logits = unpack<DTYPE>(each);
+    // Unrolled, this would take most of the registers.
+    NO_UNROLL
+    for (int round = 0; round < CHUNK_ROUNDS; round += 2) {
         UNROLL
-        for (float logit : logits.at)
-            tally_token(&tallies, measure, WITH_SPREAD, logit, logit >= lowest);
+        for (int i = 0; i < 2; i++) {
+            const Vector<DTYPE> logits = unpack<DTYPE>(raw[i]);
+            UNROLL
+            for (float logit : logits.at)
+                tally_token(&tallies, measure, WITH_SPREAD, logit, logit >= lowest);
+            raw[i] = raw[i + 2];
+        }
     }
     add_tallies(own, &tallies, WITH_SPREAD, CHUNK_ROUNDS * Vector<DTYPE>::SIZE);
 }
@@ -128,30 +135,6 @@ INLINE Sums backend_sums(Row *row, const SumsQuery *query) {
     if (is_listed(query->cut)) return sum_list(*query);
     pose_query(query->weights, query->cut, Range{}, 0, BY_ID);
     return FOR_DTYPE(row, sum_row, query->ahead, query->with_spread);
-}
-
-INLINE uint64_t backend_broadcast(Row *row, uint64_t word) {
-    return cluster_total(row_worker(row) == 0 ? word : 0);
-}
-
-// Undoes all that the edits and the first pass left on chip. The broadcast before it has seen every
-// block out of the race.
-INLINE bool backend_forget_edits(Row *row) {
-    OnChip *chip = on_chip();
-    if (!chip->edited) return false;
-    block_sync(); // every thread has seen that there were edits
-    if (thread_index() == 0) {
-        chip->edited = false;
-        chip->task.strips[ARG_ALLOWED_IDS - FIRST_VECTOR_ARG].given = false;
-        chip->list_floor = chip->sorted_floor = NOTHING_LISTED;
-        chip->rough_total = 0;
-        chip->overflowing = 0;
-    }
-    chip->groups_by_depth[thread_index()] = 0;
-    block_sync(); // all of this is written before any is read
-    row->rough_scale = 0.0F;
-    row->takes_fingerprint = false;
-    return true;
 }
 
 #endif

@@ -203,6 +203,7 @@ typedef enum {
     SAMPLER_PADDED = 1 << 7,       // ids, with -1 for none
     SAMPLER_WRAPS = 1 << 8,        // 64 bits, signed or not
     SAMPLER_RETURNED = 1 << 9,     // a result that Python takes no argument for
+    SAMPLER_RANDOM = 1 << 10,      // unless it is its default, any function uses seed and offset
 } sampler_trait;
 
 // The library owns these, and may add fields at the end.

@@ -2,8 +2,8 @@
 
 They take and refuse the same arguments, and copy arrays to NumPy. `device` and `stream` have no
 effect. Real results are float64, unless `out` asks for another type.
-The mathematics is in `_row.py`, `_draw.py` and `_gradient.py`; this file only gathers the rows'
-results.
+The mathematics is in `_edits.py`, `_filters.py`, `_row.py`, `_draw.py` and `_gradient.py`;
+this file only gathers the rows' results.
 """
 
 from dataclasses import replace
@@ -17,7 +17,8 @@ from ._batch import Batch, as_array, bad_row
 from ._checks import checked
 from ._draw import race, random_numbers, verify, walk
 from ._gradient import gradient, saved_words
-from ._row import NOTHING_TO_KEEP, Ids, Reals, Row, Settings
+from ._row import NOTHING_TO_KEEP, Row
+from ._settings import Ids, Reals, Settings
 
 __all__ = [
     "log_softmax",
@@ -210,7 +211,8 @@ def step(
     scores = _unscored(batch, batch.full(-1), top_n)
     for at, row in batch:
         scores.tokens[at] = _bad_token(at, row.settings, row.fault) if row.fault else race(row)
-        _score(scores, at, Row(row.logits, Settings()) if raw and not row.fault else row, out_saved)
+        models_own = Settings(softcap=row.settings.softcap)
+        _score(scores, at, Row(row.logits, models_own) if raw and not row.fault else row, out_saved)
     return scores
 
 

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from .._libraries import library_of
 from .._lists import as_numpy, split_bias
 from .._parameters import PARAMETERS, Kind, Trait
-from ._row import TOO_FINE, Row, Settings
+from ._row import TOO_FINE, Row
+from ._settings import Settings
 
 # What a row's settings are made of.
 KNOWN = {field.name for field in fields(Settings)}

@@ -1,9 +1,16 @@
 """A row's random numbers, and the two ways to draw with them: the race and the walk."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._row import Ids, Reals, Row
+from ._settings import Ids, Reals
+
+if TYPE_CHECKING:
+    from ._row import Row
 
 Words = NDArray[np.uint64]
 
@@ -14,6 +21,7 @@ FINGERPRINT_TOKENS = 8
 # Philox's fourth counter word. The walk's draws count up from 0.
 DRAW_ACCEPT = 0x80000000
 DRAW_AGAIN = 0x80000001
+DRAW_COIN = 0x80000002
 FIRST_BUCKET_DRAW = 0xC0000000
 FIRST_TOKEN_DRAW = 0xE0000000
 
@@ -57,13 +65,23 @@ def random_words(row: Row, draws: ArrayLike) -> list[Words]:
     )
 
 
-def random_numbers(row: Row, draws: ArrayLike) -> Reals:
-    """The number u in [0, 1) for each of the numbered `draws`."""
-    if row.settings.uniform is not None:
-        return np.full(np.shape(draws), row.settings.uniform)
+def seeded_numbers(row: Row, draws: ArrayLike) -> Reals:
+    """A number in [0, 1) for each of the numbered `draws`."""
     words = random_words(row, draws)
     bits = (words[0] | words[1] << 32) >> 11
     return bits.astype(np.float64).reshape(np.shape(draws)) / 2**53
+
+
+def random_numbers(row: Row, draws: ArrayLike) -> Reals:
+    """The number u for each of the numbered `draws`."""
+    uniform = row.settings.uniform
+    return seeded_numbers(row, draws) if uniform is None else np.full(np.shape(draws), uniform)
+
+
+def xtc_fires(row: Row) -> bool:
+    """XTC's coin, for which `uniform` does not stand."""
+    chance = row.settings.xtc_probability
+    return bool(chance and seeded_numbers(row, DRAW_COIN) < chance)
 
 
 def walk(weights: Reals, u: Reals) -> Ids:

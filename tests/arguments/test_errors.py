@@ -205,7 +205,7 @@ OTHER_REFUSALS = [
     (lambda m: m.softmax(X, dim=0), TypeError, "'dim'; a row is always the last axis"),
     (lambda m: m.softmax(logits=X), TypeError, "'logits'; did you mean 'x'?"),
     (lambda m: m.sample(X, top_n=1), TypeError, "'top_n' is an argument of logprobs()"),
-    (lambda m: m.softmax(X, rng=1), TypeError, "'seed' is an argument of sample(), verify_draft()"),
+    (lambda m: m.softmax(X, rng=1), TypeError, "'seed' is an argument of sample(), masked_probs()"),
     (lambda m: m.softmax(X, colour=1), TypeError, "'colour'; it takes x, temperature, sink, out"),
     (lambda m: m.softmax([]), ValueError, "x must have rows of 1 to 2^24"),
     (lambda m: m.softmax(DRAFT[0], sink=[0, 0, 0]), ValueError, "sink must have shape (4, 3)"),

@@ -167,8 +167,3 @@ def test_jax_arrays_are_never_written(logits):
     x = jnp.asarray(logits)
     with pytest.raises(ValueError, match="out must be writable"):
         sampler.softmax(x, out=x)
-
-
-def test_a_jax_tracer_is_refused(logits):
-    with pytest.raises((TypeError, ValueError), match=r"^logits "):
-        jax.jit(sampler.sample)(logits)

@@ -13,7 +13,7 @@ from backends import assert_same_bits
 import sampler
 from sampler import _lists, _parameters, reference
 from sampler.integrations import torch as operators
-from sampler.reference._row import Settings
+from sampler.reference._settings import Settings
 from tools import write_stubs
 
 ROOT = Path(__file__).parents[2]

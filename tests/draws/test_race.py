@@ -10,7 +10,8 @@ from oracle import assert_fits, check_filtering
 import sampler
 from sampler import reference
 from sampler.reference import _draw
-from sampler.reference._row import Row, Settings
+from sampler.reference._row import Row
+from sampler.reference._settings import Settings
 
 
 def repeated(row, count):

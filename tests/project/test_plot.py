@@ -88,10 +88,22 @@ def test_the_tutorial_runs_and_draws_its_pictures(tmp_path, monkeypatch):
     notebook = nbformat.read(Path(__file__).parents[2] / "docs/tutorial.ipynb", as_version=4)
     nbclient.execute(notebook, cwd=str(tmp_path))
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert sum("image/png" in output.get("data", {}) for output in outputs) == 3
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == 4
 
 
 def test_the_rows_settings_may_come_in_arrays():
     axes = sampler.plot(ROW[None], top_k=[2], temperature=torch.tensor([0.5]))
     assert axes.get_title() == "2 of 8 tokens kept at temperature 0.5"
     assert [line.get_label() for line in axes.lines] == ["top_k=2 keeps 2"]
+
+
+def test_the_lines_of_filters_that_drop_the_first_tokens():
+    filters = {"top_n_sigma": 3, "typical_p": 0.4, "xtc_probability": 0.01, "xtc_threshold": 0.3}
+    axes = sampler.plot(ROW, **filters)
+    assert [line.get_ydata()[0] + 0.5 for line in axes.lines] == [7, 1, 4, 2]
+    assert [text.get_text() for text in axes.get_legend().get_texts()][:3] == [
+        "top_n_sigma=3 keeps 7",
+        "typical_p=0.4 keeps 3, after the first 1",
+        "xtc_probability=0.01 keeps 2, after the first 2",
+    ]
+    np.testing.assert_allclose(bars(axes)[1], [0, 0, 0.6, 0.4, 0, 0, 0, 0], rtol=1e-4)

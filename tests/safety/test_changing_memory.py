@@ -168,6 +168,8 @@ SETTINGS = [
     {"top_k": 3000, "top_p": 0.9},
     {"top_k": 300, "top_p": 0.5, "order": "vllm", "keep_ties": True},
     {"min_p": 0.01},
+    {"typical_p": 0.3, "min_keep": 9, "top_p": 0.9, "order": "llama.cpp"},
+    {"top_n_sigma": 2, "epsilon_cutoff": 1e-4, "xtc_probability": 1, "xtc_threshold": 1e-3},
 ]
 
 
@@ -236,7 +238,25 @@ def test_softmax(where, racing, rng, name, length):
 IDS = np.arange(0, 8000, 100).reshape(ROWS, -1)
 MANY_IDS = np.arange(0, 8000, 2).reshape(ROWS, -1)
 PENALISED = {"history": IDS, "presence_penalty": [1.0, 1.0]}
+LOOPS = [np.resize(IDS[0, :period], (ROWS, 700)) for period in (1, 7, 40)]
+REPEATS = {"history": LOOPS[1], "dry_multiplier": 1.0, "dry_base": 1.01, "no_repeat_ngram": 3}
+WINDOWED = PENALISED | REPEATS | {"penalty_window": 1, "dry_window": 1}
+INTERVAL = {"typical_p": 0.5, "xtc_probability": 1.0, "xtc_threshold": 1e-3}
 CHANGES = {
+    "history with repeats": ([*LOOPS, LOOPS[1] + HUGE, LOOPS[0] - 1], REPEATS),
+    "history of listed repeats": ([*LOOPS, -LOOPS[1]], REPEATS | {"allowed_ids": IDS[0]}),
+    "history_length with repeats": ([[1, 700], [HUGE, 0]], REPEATS),
+    "dry_breakers": ([IDS, IDS + 7, IDS + HUGE, -IDS], REPEATS),
+    "ngram_exempt": ([IDS, IDS + 7, IDS + HUGE, -IDS], REPEATS),
+    "dry_window": ([[0, 700], [-1, 5], [HUGE, -HUGE]], REPEATS),
+    "penalty_window": ([[0, 700], [-1, 5], [HUGE, -HUGE]], PENALISED),
+    "no_repeat_ngram": ([[0, 1], [HUGE, 5], [-1, 0]], REPEATS),
+    "draft_tokens with repeats": ([[[1], [2]], [[HUGE], [-HUGE]]], REPEATS),
+    "parents in a window": ([[-1, 0], [1, 1], [0, HUGE]], WINDOWED),
+    "softcap": ([[0.0, 30.0], [1.0, 0.0], [-1.0, np.nan]], PENALISED),
+    "typical_p": ([[0.1, 1.0], [1.0, 0.9], [2.0, 0.0]], {}),
+    "min_keep": ([[0, 50], [HUGE, 2], [-1, 0]], INTERVAL),
+    "allowed_ids in an interval": ([IDS[0], IDS[1] + 7, IDS[0] * 0 - 1], INTERVAL),
     "slots": ([[0, 1], [HUGE, -HUGE]], PENALISED),
     "indices": ([[0, 1], [1, 0], [HUGE, -HUGE]], {}),
     "history": ([IDS, IDS[::-1] + 7, IDS + HUGE], PENALISED),

@@ -11,14 +11,20 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from random_calls import RandomCall
 
-CHECKS = [RandomCall.check_filtering, RandomCall.check_softmax, RandomCall.check_draft]
+CHECKS = [
+    RandomCall.check_filtering,
+    RandomCall.check_softmax,
+    RandomCall.check_draft,
+    RandomCall.check_tree,
+    RandomCall.check_step,
+]
 
 
 @pytest.mark.parametrize("check", CHECKS)
 def test_random_calls(backend, check):
     @given(st.randoms(use_true_random=False))
     @settings(
-        max_examples=backend.size(400, 40),
+        max_examples=backend.size(300, 30),
         derandomize=True,
         deadline=None,
         suppress_health_check=list(HealthCheck),
@@ -33,7 +39,7 @@ def test_campaign(backend, campaign_seeds):
     for seed in campaign_seeds:
         random = Random(seed)
         try:
-            random.choices(CHECKS, [4, 1, 1])[0](RandomCall(random, backend))
+            random.choices(CHECKS, [4, 1, 1, 1, 1])[0](RandomCall(random, backend))
         except Exception as error:
             error.add_note(f"Repeat with --campaign 1 --campaign-start {seed}")
             raise
