@@ -15,13 +15,13 @@ from ._tables import Tables
 ANY_TOKEN = -1
 
 
-def declare(tables: Tables, count: int) -> None:
+def declare(tables: Tables) -> None:
     stops, words, length = (16, 32, 7) if tables.memory.is_gpu else (0, 0, 0)
     tables.declare("stop_token_ids", np.int32(-1), (stops,))
     tables.declare("min_length", np.int32(0))
     # A word's tokens from its last, which is the one to ban, back to its first.
     tables.declare("bad_words", np.int32(ANY_TOKEN), (words, 1 + length))
-    tables["slot"] = tables.memory.upload(np.arange(count))
+    tables["slot"] = tables.memory.upload(np.arange(len(tables["min_length"])))
 
 
 def entries(stop_ids: Array, min_length: int, words: list[Array]) -> Entries:

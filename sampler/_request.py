@@ -11,7 +11,7 @@ import numpy as np
 from ._core import _check_arguments
 from ._libraries import library_of
 from ._lists import Array, as_numpy, split_bias
-from ._parameters import SIGNATURES, Kind, Parameter, Trait
+from ._parameters import PARAMETERS, SIGNATURES, Kind, Parameter, Trait
 
 Entries = dict[str, Any]
 
@@ -31,6 +31,7 @@ SETTINGS = {
     for each in SIGNATURES["step"]
     if Trait.BY_SLOT in each.traits and each.name not in _MANAGED
 }
+FILTERS = {name for name in SETTINGS if Trait.EDIT not in PARAMETERS[name].traits} - {"temperature"}
 ID_LISTS = {each.name for each in SIGNATURES["step"] if each.kind == Kind.VECTOR} & SETTINGS.keys()
 
 

@@ -1,13 +1,14 @@
 """The sampling state of a server's requests."""
 
 import inspect
+from collections.abc import Iterable
 from functools import reduce
 from operator import or_
 from typing import Any, overload
 
 import numpy as np
 
-from . import _bans, _core
+from . import _adaptive, _bans, _core
 from ._keywords import unexpected_keyword
 from ._lists import Array
 from ._parameters import PARAMETERS, Trait
@@ -32,15 +33,28 @@ ROOM_ON_A_GPU = 320  # ids in a list, before its table must grow; OpenAI allows 
 _OPERANDS = (*SETTINGS, "bias", "bias_ids")
 _BANS = ("stop_token_ids", "bad_words")
 #: A request that uses none of one of these costs its steps nothing for it.
-_BITS = {name: 1 << place for place, name in enumerate((*_OPERANDS, *_BANS))}
+_BITS = {name: 1 << place for place, name in enumerate((*_OPERANDS, *_BANS, *_adaptive.SWITCHES))}
+_BITS["bias_ids"] = _BITS["bias"]
+_ALL_OPERANDS = (1 << len(_OPERANDS)) - 1
+
+
+def _bits(names: Iterable[str]) -> int:
+    return reduce(or_, (_BITS.get(name, 0) for name in names), 0)
+
+
+def _check_keywords(names: Iterable[str]) -> None:
+    for name in set(names) - _KEYWORDS:
+        table = {"add": [(each,) for each in sorted(_KEYWORDS)]}
+        raise TypeError(unexpected_keyword("add", name, table))
 
 
 class Requests:
     """Each request's settings, seed, history and position, in tables by slot.
 
     The tables are on the device of `like`, an array such as the logits. `max_length` bounds a
-    request's prompt and output together. A request's tokens depend on nothing about its slot or the
-    others. Use one object from one thread and one stream at a time.
+    request's prompt and output together. `only` names the arguments of `add` that may be switched
+    on, which spares a CUDA graph the rest. A request's tokens depend on nothing about its slot or
+    the others. Use one object from one thread and one stream at a time.
     """
 
     def __init__(
@@ -52,15 +66,20 @@ class Requests:
         order: str = "joint",
         keep_ties: bool = False,
         max_length: int = 8192,
+        only: Iterable[str] | None = None,
     ) -> None:
         self.vocab_size = read_count("vocab_size", vocab_size, 1, 2**24)
         self.capacity = read_count("capacity", capacity, 1)
         self.max_length = read_count("max_length", max_length, 1)
         self._options: dict[str, Any] = {"order": order, "keep_ties": keep_ties}
         _core._check_arguments("step", [0.0], **self._options)
+        served = _KEYWORDS if only is None else {only} if isinstance(only, str) else set(only)
+        _check_keywords(served)
+        implied = {"min_tokens": "stop_token_ids", "bad_words": "bias"}
+        self._served = _bits([*served, *(implied[name] for name in served & implied.keys())])
 
         self._memory = memory = memory_like(like)
-        self._tables = tables = Tables(memory, capacity)
+        self._tables = tables = Tables(memory, capacity + 1)  # see _adaptive.step
         room = (ROOM_ON_A_GPU if memory.is_gpu else 0,)
         for name, fill in SETTINGS.items():
             tables.declare(name, fill, room if name in ID_LISTS else ())
@@ -70,7 +89,8 @@ class Requests:
         tables.declare("history", np.int32(-1), (max_length,))
         tables.declare("history_length", np.int32(FREE))
         tables.declare("prompt_length", np.int32(0))
-        _bans.declare(tables, capacity)
+        _bans.declare(tables)
+        _adaptive.declare(tables)
 
         # For tables on a GPU, the host counts the steps that it sees.
         self._lengths: Array = (
@@ -96,6 +116,8 @@ class Requests:
             bias: a dict {id: value}.
             min_tokens, stop_token_ids: those ids are banned until that many tokens are drawn.
             bad_words: lists of ids that the output must not hold.
+            mirostat_tau, mirostat_eta: Mirostat 2's target in bits (0 is off), and its rate.
+            dynatemp_range, dynatemp_exponent: llama.cpp's dynamic temperature; a range of 0 is off.
             prompt_length: to resume a request, how many of `prompt_ids` are its prompt.
 
         Raises TypeError or ValueError for a bad request, and RuntimeError for a full table.
@@ -103,12 +125,15 @@ class Requests:
         """
         count = 1 if n is None else read_count("n", n, 1, self.capacity)
         given = {name: value for name, value in settings.items() if value is not None}
-        for name in settings.keys() - _KEYWORDS:
-            table = {"add": [(each,) for each in sorted(_KEYWORDS)]}
-            raise TypeError(unexpected_keyword("add", name, table))
+        _check_keywords(settings)
         seed = given.pop("seed", None)
+        adaptive = {name: given.pop(name) for name in _adaptive.DEFAULTS.keys() & given}
         entries = self._entries(prompt_ids, **given)
-        slots: list[int] = np.flatnonzero(self._lengths == FREE)[:count].tolist()
+        entries |= _adaptive.entries(adaptive, entries)
+        for name in entries:
+            if _bits([name]) & ~self._served:
+                raise ValueError(f"{name} must be off, as the `only` of these Requests omits it")
+        slots: list[int] = np.flatnonzero(self._lengths[: self.capacity] == FREE)[:count].tolist()
         if len(slots) < count:
             raise RuntimeError(
                 f"the table is full: {len(self)} of {self.capacity} slots are in use, and this "
@@ -118,7 +143,7 @@ class Requests:
             self._tables.write(slot, entries | {"seed": np.uint64(own).view(np.int64)})
             self._seeds[slot] = own
             self._lengths[slot] = entries["history_length"]
-            self._uses[slot] = sum(_BITS.get(name, 0) for name in entries)
+            self._uses[slot] = _bits(entries)
         self._plans.clear()  # a table may have moved
         return slots[0] if n is None else slots
 
@@ -196,7 +221,7 @@ class Requests:
         memory, on_host = self._memory, False
         if memory.is_capturing():  # a replay may meet any request
             self._tables.are_captured = True
-            uses = sum(_BITS.values())
+            uses = self._served
         elif memory.holds(slots):
             uses = reduce(or_, set(self._uses.values()), 0)
         else:
@@ -204,22 +229,16 @@ class Requests:
             on_host = True
 
         in_use, operands = self._plans.get(uses) or self._plan(uses)
-        if not in_use.isdisjoint(_BANS):
-            with memory.as_current():
-                operands = operands | _bans.with_bans(self._tables, in_use)
+        given = dict(operands, slots=slots, top_n=top_n, raw=raw)
+        given.update(allowed=allowed, allowed_ids=allowed_ids, indices=indices)
         try:
-            result: Step[Any] = _core._step_and_append(
-                logits,
-                slots=slots,
-                allowed=allowed,
-                allowed_ids=allowed_ids,
-                indices=indices,
-                top_n=top_n,
-                raw=raw,
-                **operands,
+            result = (
+                self._compose(in_use, logits, given)
+                if uses > _ALL_OPERANDS
+                else _core._step_and_append(logits, **given)
             )
         except ValueError as error:
-            if str(error).partition(" ")[0] not in operands:  # whose values `add` has checked
+            if str(error).partition(" ")[0] not in self._tables:  # whose values `add` has checked
                 raise
             raise ValueError(
                 "logits must be on the tables' device; make Requests with like=logits"
@@ -227,6 +246,15 @@ class Requests:
         if on_host and memory.is_gpu:
             self._lengths[slots] += 1
         return result
+
+    def _compose(self, in_use: frozenset[str], logits: Any, given: dict[str, Any]) -> Step[Any]:
+        """A step that needs more than the tables as they are."""
+        with self._memory.as_current():
+            if not in_use.isdisjoint(_BANS):
+                given |= _bans.with_bans(self._tables, in_use)
+            if in_use.isdisjoint(_adaptive.SWITCHES):
+                return _core._step_and_append(logits, **given)
+            return _adaptive.step(self._tables, in_use, logits, given)
 
     def _plan(self, uses: int) -> tuple[frozenset[str], dict[str, Any]]:
         """The names behind these bits, and the call's arguments."""
@@ -271,7 +299,7 @@ class Requests:
         raise ValueError(f"slots must be distinct, got {max(listed, key=listed.count)} twice")
 
 
-_KEYWORDS = {"n", "seed", *SETTINGS} | {
+_KEYWORDS = {"n", "seed", *SETTINGS, *_adaptive.DEFAULTS} | {
     each.name
     for each in inspect.signature(Requests._entries).parameters.values()
     if each.kind == each.KEYWORD_ONLY

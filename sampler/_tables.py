@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ._libraries import DLPACK_GPU_DEVICES
-from ._lists import Array
+from ._lists import Array, as_numpy
 
 
 class HostMemory:
@@ -18,6 +18,16 @@ class HostMemory:
 
     def upload(self, array: Array) -> Any:
         return array
+
+    def converted(self, array: Any, dtype: str) -> Any:
+        """The values in this memory, with no wait for a GPU."""
+        return as_numpy(array, "logits").astype(dtype, copy=False)
+
+    def as_float64(self, array: Any) -> Any:
+        return self.converted(array, "float64")
+
+    def as_int64(self, array: Any) -> Any:
+        return self.converted(array, "int64")
 
     def holds(self, array: Any) -> bool:
         """Whether reading the array on the host would wait for the GPU."""
@@ -41,6 +51,10 @@ class TorchMemory(HostMemory):
         with self.xp.inference_mode(False):
             return self.xp.from_numpy(array.copy()).to(self._device, non_blocking=True)
 
+    def converted(self, array: Any, dtype: str) -> Any:
+        tensor = self.upload(array) if isinstance(array, np.ndarray) else array.detach()
+        return tensor.to(self._device, getattr(self.xp, dtype), non_blocking=True)
+
     def holds(self, array: Any) -> bool:
         return getattr(array, "is_cuda", False)
 
@@ -57,6 +71,9 @@ class CupyMemory(HostMemory):
     def upload(self, array: Array) -> Any:
         with self.as_current():
             return self.xp.asarray(array)
+
+    def converted(self, array: Any, dtype: str) -> Any:
+        return self.xp.asarray(array, dtype)
 
     def holds(self, array: Any) -> bool:
         return isinstance(array, self.xp.ndarray)

@@ -28,6 +28,8 @@ __all__ = [
 
 
 def _call(function: str, logits: Tensor, options: dict[str, Any]) -> Any:
+    if options.get("xtc_probability") is not None:  # whose coin is a draw too
+        options = _seeded(logits, options)
     given = {name: value for name, value in options.items() if value is not None}
     if "tokens" in given and isinstance(given["tokens"], int):
         given["tokens"] = logits.new_full((), given["tokens"], dtype=torch.int64)

@@ -42,6 +42,7 @@ def settings_of(kind):
         "filters": {"temperature": torch.tensor([0.5, 0, 2]), "top_k": 40, "top_p": 0.9},
         "allowed_ids": {"temperature": 0.7, "allowed_ids": history},
         "edits": {"bias": torch.randn(V), "history": history, "repetition_penalty": 1.5},
+        "softcap-xtc": {"softcap": 2.0, "xtc_probability": 1, "xtc_threshold": 0.01},
         "maps": {
             "indices": torch.tensor([2, 0, 2]),
             "slots": torch.tensor([1, 1, 0]),
@@ -50,13 +51,18 @@ def settings_of(kind):
     }[kind]
 
 
-each_kind = pytest.mark.parametrize("kind", ["plain", "filters", "allowed_ids", "edits", "maps"])
+each_kind = pytest.mark.parametrize(
+    "kind", ["plain", "filters", "allowed_ids", "edits", "softcap-xtc", "maps"]
+)
 
 
 def exact_logits(x, settings):
     """The kept logits in float64, before and after the temperature, and which they are."""
     kept = sampler.mask_logits(x.detach(), **settings).isfinite()
-    y = x.double()[settings.get("indices", ...)] + settings.get("bias", 0)
+    y = x.double()[settings.get("indices", ...)]
+    if "softcap" in settings:
+        y = 2 * (y / 2).tanh()
+    y = y + settings.get("bias", 0)
     if "history" in settings:
         seen = torch.zeros_like(kept).scatter(-1, settings["history"], True)
         y = torch.where(seen, torch.where(y > 0, y / 1.5, y * 1.5), y)
@@ -105,10 +111,12 @@ def test_dense_results(device, function_named, name, kind):
     assert_same_gradients([function_named(name)(x, **settings)], [exact], x)
 
 
-def test_raw_scores_ignore_the_settings(device, function_named):
+def test_raw_scores_ignore_all_settings_but_softcap(device, function_named):
     x = torch.randn(3, V, requires_grad=True)
-    step = function_named("step")(x, seed=1, raw=True, temperature=0.3, **settings_of("edits"))
-    exact = pick(exact_scores(x, {})[0], step.tokens[:, None])[:, 0]
+    step = function_named("step")(
+        x, seed=1, raw=True, softcap=2.0, temperature=0.3, **settings_of("edits")
+    )
+    exact = pick(exact_scores(x, {"softcap": 2.0})[0], step.tokens[:, None])[:, 0]
     assert_same_gradients([step.logprob], [exact], x)
 
 

@@ -25,6 +25,8 @@ CALLS = [
     ("mask_logits", ROWS.half(), {"history": IDS, "presence_penalty": 0.5}),
     ("mask_logits", ROWS.half(), {"history": IDS, "frequency_penalty": torch.zeros(4)}),
     ("mask_logits", ROWS.bfloat16(), {"bias": ROWS[0], "allowed_ids": IDS}),
+    ("mask_logits", ROWS.half(), {"softcap": 5.0, "xtc_probability": 0.5, "seed": 1}),
+    ("mask_logits", ROWS.half(), {"history": IDS, "no_repeat_ngram": 1}),
     ("mask_logits", ROWS.double(), {"top_k": 3}),
     ("softmax", LOGITS.transpose(0, 2), {"temperature": 2, "sink": torch.zeros(1, 3)}),
     ("log_softmax", ROWS.clone().requires_grad_(), {}),

@@ -10,7 +10,7 @@ import torch
 from backends import assert_same_bits
 
 import sampler
-from sampler import _core, _request, _requests, _tables
+from sampler import _core, _request, _requests, _tables, reference
 
 V = 50
 MODEL = 2 * np.random.default_rng(0).normal(size=(V, V)).astype(np.float32)  # by the last token
@@ -49,6 +49,8 @@ REQUESTS = [
     {"temperature": 1.5, "top_k": 5, "top_p": 0.9, "min_p": None},
     {"repetition_penalty": 1.4, "frequency_penalty": 0.5, "presence_penalty": 0.2},
     {"bias": {"3": 4.0, 4: -np.inf}, "top_k": 2**70},
+    {"dry_multiplier": 2, "dry_allowed_length": 1, "dry_breakers": [5, 6], "no_repeat_ngram": 3},
+    {"xtc_probability": 0.5, "typical_p": 0.9, "softcap": 3},
     {"bias": {7: 100}, "min_tokens": 5, "stop_token_ids": {7, 8}},
     {"bias": {1: 5, 2: 5}, "bad_words": [[1, 1], [2, 1, 2], [9], [2, 2, 2, 2, 2, 2, 2, 2, 2, 1]]},
 ]
@@ -178,6 +180,9 @@ def test_every_setting_of_the_table_is_an_argument_and_only_those_in_use_are_pas
         ({"bad_words": [[]]}, "bad_words must have a token"),
         ({"stop_token_ids": [-1]}, "stop_token_ids must hold token ids"),
         ({"min_tokens": 9}, r"min_tokens must be in \[0, 8\]"),
+        ({"mirostat_tau": -1}, "mirostat_tau must be in"),
+        ({"dynatemp_range": "1"}, "dynatemp_range must be a real number"),
+        ({"mirostat_tau": 5, "top_p": 0.9}, "top_p must be off with mirostat_tau"),
         ({"n": 0}, "n must be in"),
         ({"logit_bias": {}}, "did you mean 'bias'"),
         ({"history": [1]}, "unexpected keyword argument 'history'"),
@@ -218,6 +223,49 @@ def test_no_error_and_no_bad_row_harms_another_request(array):
     assert requests.step(array(MODEL[want[:1]]), [good]).tokens.tolist() == want[1:]
 
 
+def test_only_refuses_what_it_does_not_name():
+    requests = sampler.Requests(V, 2, only=["top_p", "min_tokens", "bad_words"])
+    requests.add([1], top_p=0.5, top_k=0, min_tokens=1, stop_token_ids=[2], bad_words=[[3]])
+    with pytest.raises(ValueError, match="top_k must be off"):
+        requests.add([1], top_k=3)
+    with pytest.raises(TypeError, match="did you mean 'top_p'"):
+        sampler.Requests(V, 2, only=["topp"])
+
+
+@pytest.mark.parametrize("order", ["joint", "llama.cpp"])
+@pytest.mark.parametrize("raw", [False, True])
+def test_mirostat_and_dynamic_temperature_follow_their_definitions(array, order, raw):
+    requests = sampler.Requests(V, 4, like=array(MODEL), order=order)
+    common = {"seed": 7, "temperature": 1.3}
+    slots = [
+        requests.add([1], mirostat_tau=2, mirostat_eta=0.3, **common),
+        requests.add([1], dynatemp_range=1.5, dynatemp_exponent=2, top_k=9, **common),
+        requests.add([1], min_p=0.1, **common),
+        requests.add([1], mirostat_tau=2, **common),
+    ]
+    mu, sizes = 4, set()
+    for position, row in enumerate(MODEL[:30], 1):
+        probs = reference.softmax(row, temperature=1.3)
+        kept = probs >= min(2**-mu, probs.max())
+        sizes.add(kept.sum())
+        entropy = reference.logprobs(row, 0, top_k=9, emit_entropy=True)[1]
+        own = [
+            {"allowed": kept},
+            {"top_k": 9, "temperature": 2.8 * (entropy / np.log(9)) ** 2},
+            {"min_p": 0.1},
+        ]
+        want = [
+            sampler.step(row, offset=position, order=order, raw=raw, **common | each)
+            for each in own
+        ]
+        logits = array(np.stack([row, row, row, row + np.nan]))
+        step = requests.step(logits, array(slots), raw=raw)
+        assert step.tokens.tolist() == [*(each.tokens for each in want), -1]
+        assert np.allclose(step.logprob.tolist()[:3], [each.logprob for each in want], atol=1e-5)
+        mu -= 0.3 * (-np.log2(probs[want[0].tokens] / probs[kept].sum()) - 2)
+    assert len(sizes) > 4
+
+
 def test_a_loss_on_a_steps_scores_raises():
     requests = sampler.Requests(V, 1)
     step = requests.step(torch.zeros(1, V, requires_grad=True), [requests.add([])])
@@ -252,7 +300,7 @@ def test_on_cuda_steps_never_wait_and_a_graph_serves_later_requests():
     logits, slots = torch.tensor(MODEL[1:2], device="cuda"), torch.tensor([0], device="cuda")
     requests = sampler.Requests(V, 1, like=logits)
     for waits in (nullcontext, gpu.never_waiting):  # the first round loads the kernels
-        for settings in REQUESTS:
+        for settings in [*REQUESTS, {"mirostat_tau": 3}, {"dynatemp_range": 1}]:
             requests.add([1], **settings)
             with waits():
                 requests.step(logits, [0])
