@@ -77,7 +77,8 @@ class BuildWithCMake(build_ext):
 
     def get_output_mapping(self) -> dict[str, str]:
         """What a strict editable install links to."""
-        files = [f"sampler/{name}" for name in ("_core.abi3.so", LIBRARY, "include/sampler.h")]
+        headers = ("include/sampler.h", "include/sampler_llama.h")
+        files = [f"sampler/{name}" for name in ("_core.abi3.so", LIBRARY, *headers)]
         return {f"{self.build_lib}/{file}": file for file in files} if self.inplace else {}
 
 

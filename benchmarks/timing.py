@@ -1,8 +1,11 @@
 """The wall time of a call."""
 
+import itertools
+import math
 import statistics
+import time
 import timeit
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from .calls import Call
 
@@ -32,3 +35,16 @@ def mean_microseconds(calls: Sequence[Call], seconds: float) -> float:
             call()
 
     return median_microseconds([one_round], seconds) / len(calls)
+
+
+def least_microseconds(
+    calls: Mapping[str, Call],
+    repeats: int,
+    rounds: int,
+    clock: Callable[[], float] = time.process_time,
+) -> dict[str, float]:
+    """The calls take turns, so that a busy machine slows all alike. Each gets its best round."""
+    least = dict.fromkeys(calls, math.inf)
+    for _, (name, call) in itertools.product(range(rounds), calls.items()):
+        least[name] = min(least[name], timeit.timeit(call, timer=clock, number=repeats))
+    return {name: seconds / repeats * 1e6 for name, seconds in least.items()}

@@ -6,7 +6,6 @@ python -m benchmarks.training [--device cuda]
 import argparse
 import ctypes
 import itertools
-import math
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -18,7 +17,7 @@ from torch import Tensor
 
 import sampler
 
-from . import inputs
+from . import inputs, timing
 from .overheads import peak_bytes
 from .results import Figure, Run, describe_machine
 
@@ -36,17 +35,12 @@ Call = Callable[[], Any]
 def least_microseconds(
     calls: dict[str, Call], device: str, repeats: int, rounds: int = ROUNDS
 ) -> dict[str, float]:
-    """The calls take turns, so that a busy machine slows all alike. Each gets its best round."""
-    clock = time.process_time if device == "cpu" else time.perf_counter
-    least = dict.fromkeys(calls, math.inf)
-    for _, (name, call) in itertools.product(range(rounds), calls.items()):
-        start = clock()
-        for _ in range(repeats):
-            call()
-        if device == "cuda":
-            torch.cuda.synchronize()
-        least[name] = min(least[name], (clock() - start) / repeats * 1e6)
-    return least
+    def once_the_gpu_is_done() -> float:
+        torch.cuda.synchronize()
+        return time.perf_counter()
+
+    clock = time.process_time if device == "cpu" else once_the_gpu_is_done
+    return timing.least_microseconds(calls, repeats, rounds, clock)
 
 
 def figure(name: str, value: float, unit: str, most: float | None = None) -> Figure:

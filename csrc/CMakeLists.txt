@@ -21,4 +21,4 @@ endif()
 
 install(TARGETS sampler_core LIBRARY DESTINATION .)
 install(PROGRAMS $<TARGET_FILE:sampler> DESTINATION .)
-install(FILES ../kernels/include/sampler.h DESTINATION include)
+install(DIRECTORY ../kernels/include DESTINATION .)

@@ -9,7 +9,8 @@ add_library(sampler::sampler ALIAS sampler)
 target_include_directories(sampler INTERFACE "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
 target_link_options(sampler PRIVATE ${link_flags})
 target_link_libraries(sampler PRIVATE m)
-set_target_properties(sampler PROPERTIES LINKER_LANGUAGE C PUBLIC_HEADER include/sampler.h)
+set_target_properties(sampler PROPERTIES LINKER_LANGUAGE C
+                      PUBLIC_HEADER "include/sampler.h;include/sampler_llama.h")
 
 # We call nvcc ourselves. CMake's CUDA language remembers a toolkit that has since been replaced,
 # and links with the system libraries of nvcc's g++, which under conda are not the C compiler's.

@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+import sampler
+
 from ..calls import SEED, Arguments, Call
 from ..cells import DENSE, Cell, Filters
 
@@ -23,12 +25,13 @@ PREFIX = os.environ.get("LLAMA_CPP_PREFIX")
 
 @cache
 def driver() -> ctypes.CDLL:
-    source = Path(__file__).with_name("llama_chain.c")
+    sources = [Path(__file__).with_name(name) for name in ("llama_chain.c", "llama_adapter.c")]
+    ours = [f"-I{sampler.get_include()}", sampler.get_library()]
     with tempfile.TemporaryDirectory() as folder:
         built = f"{folder}/llama_chain.so"
         compiler = ["cc", "-O3", "-march=native", "-shared", "-fPIC", f"-I{PREFIX}/include"]
         linker = [f"-L{PREFIX}/lib", f"-Wl,-rpath,{PREFIX}/lib", "-lllama"]
-        subprocess.run([*compiler, source, "-o", built, *linker], check=True)
+        subprocess.run([*compiler, *sources, "-o", built, *ours, *linker], check=True)
         return ctypes.CDLL(built)
 
 
