@@ -1,6 +1,7 @@
 #include "ranges.h"
 
 #include "../common/history.h"
+#include "../common/id_lists.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -63,26 +64,6 @@ static sampler_status refuse(const Call *call, const Job *job, int id, int64_t r
 
 // ---- Lists of ids ------------------------------------------------------------------------------
 
-// Has its top bit set for an id of at least `row_length`, or under -1 unless that is `skipped`.
-INLINE uint64_t excess_of_id(const char *ids, int64_t position, int dtype, int row_length,
-                             bool skipped) {
-    const uint64_t id = (uint64_t)read_integer(ids + position * element_bytes(dtype), dtype);
-    const uint64_t room = (uint64_t)row_length - 1 - id;
-    return skipped ? room & ~id : room | (id + 1);
-}
-
-// Takes four parts at once, as each step that joins the result waits for the last.
-INLINE bool all_ids_in_range(const char *ids, int count, int dtype, int row_length, bool skipped) {
-    const int64_t part = count / 4;
-    uint64_t excess[4] = {0};
-    for (int64_t i = 0; i < part; i++)
-        for (int p = 0; p < 4; p++)
-            excess[p] |= excess_of_id(ids, p * part + i, dtype, row_length, skipped);
-    for (int64_t i = 4 * part; i < count; i++)
-        excess[0] |= excess_of_id(ids, i, dtype, row_length, skipped);
-    return (excess[0] | excess[1] | excess[2] | excess[3]) >> 63 == 0;
-}
-
 // Whether a row's setting is other than its default, or the host cannot tell.
 INLINE bool may_be_on(const Job *job, int id, const RowIndex *index) {
     return !host_can_read(job, id) || !is_default(id, read_number(job, id, index));
@@ -131,28 +112,18 @@ static sampler_status check_tree(const Call *call, const Job *job, const RowInde
 static sampler_status check_ids(const Call *call, const Job *job, int id, const RowIndex *index) {
     if (id == ARG_PARENTS) return check_tree(call, job, index);
     if (id == ARG_DRAFT_TOKENS && job_has(job, ARG_PARENTS)) return SAMPLER_OK;
-    const bool skips = has_range(id, RANGE_TOKEN_OR_PLACEHOLDER);
     Strip ids = read_strip(job, id, index);
     const int first = id == ARG_HISTORY ? history_in_use(job, index, &ids) : 0;
     if ((id == ARG_DRY_BREAKERS && !may_be_on(job, ARG_DRY_MULTIPLIER, index)) ||
-        (id == ARG_NGRAM_EXEMPT && !may_be_on(job, ARG_NO_REPEAT_NGRAM, index)) || ids.length == 0)
+        (id == ARG_NGRAM_EXEMPT && !may_be_on(job, ARG_NO_REPEAT_NGRAM, index)))
         return SAMPLER_OK;
 
-    // Long lists take a loop that vectorises.
-    const char *start = strip_address(&ids, first);
-    if (strip_is_packed(&ids, SAMPLER_INT64) &&
-        all_ids_in_range(start, ids.length - first, SAMPLER_INT64, job->row_length, skips))
-        return SAMPLER_OK;
-    if (strip_is_packed(&ids, SAMPLER_INT32) &&
-        all_ids_in_range(start, ids.length - first, SAMPLER_INT32, job->row_length, skips))
-        return SAMPLER_OK;
-    for (int position = first; position < ids.length; position++) {
-        const Number token = {.integer = strip_integer(&ids, position)};
-        if (id == ARG_DRAFT_TOKENS && token.integer == -1) break;
-        if (!id_in_range(id, token.integer, job->row_length))
-            return refuse(call, job, id, index->number, position, token);
-    }
-    return SAMPLER_OK;
+    const int position = first_stray_id(id, &ids, first, job->row_length);
+    if (position == ids.length) return SAMPLER_OK;
+    for (int earlier = 0; id == ARG_DRAFT_TOKENS && earlier < position; earlier++)
+        if (strip_integer(&ids, earlier) == -1) return SAMPLER_OK;
+    return refuse(call, job, id, index->number, position,
+                  (Number){.integer = strip_integer(&ids, position)});
 }
 
 // Whether allowed_ids is really a mask, with a 0 or 1 for each token.

@@ -22,15 +22,16 @@ typedef enum {
     BY_EPSILON,
     BY_XTC,
     BY_GREED,
+    LINK_COUNT = BY_GREED,
 } Link;
 
 // Four bits to a link, the first lowest. All orders end alike.
 #define CHAIN(a, b, c, d, e)                                                                       \
-    (BY_##a | BY_##b << 4 | BY_##c << 8 | BY_##d << 12 | BY_##e << 16 | BY_EPSILON << 20 |         \
-     BY_XTC << 24 | (uint32_t)BY_GREED << 28)
+    (BY_##a | BY_##b << 4 | BY_##c << 8 | BY_##d << 12 | BY_##e << 16 |                            \
+     (uint64_t)(BY_EPSILON | BY_XTC << 4 | BY_GREED << 8) << 20)
 
 // top_n_sigma always judges by the whole row, so its place only matters to the later links.
-INLINE uint32_t links_of(int order) {
+INLINE uint64_t links_of(int order) {
     if (order == ORDER_JOINT) return CHAIN(TOP_P, TOP_K, MIN_P, SIGMA, TYPICAL_P);
     if (order == ORDER_VLLM) return CHAIN(MIN_P, TOP_K, TOP_P, SIGMA, TYPICAL_P);
     if (order == ORDER_TRANSFORMERS) return CHAIN(TOP_K, TOP_P, MIN_P, SIGMA, TYPICAL_P);
@@ -116,7 +117,7 @@ INLINE Priority topped_up(Row *row, const Job *job, const Setting *settings, Cha
 }
 
 // The links that are on, in their order. A filter that is off costs no step of the loop.
-INLINE uint32_t active_links(const Job *job, const Setting *settings, bool xtc_fires) {
+INLINE uint64_t active_links(const Job *job, const Setting *settings, bool xtc_fires) {
     const Filters filters = active_filters(job, settings);
     const uint32_t on = (filters.top_k > 0) << BY_TOP_K | (filters.top_p != TOP_P_OFF) << BY_TOP_P |
                         (filters.min_p > 0.0F) << BY_MIN_P |
@@ -124,9 +125,9 @@ INLINE uint32_t active_links(const Job *job, const Setting *settings, bool xtc_f
                         (settings[ARG_TYPICAL_P].fraction != TOP_P_OFF) << BY_TYPICAL_P |
                         (settings[ARG_EPSILON_CUTOFF].real > 0.0F) << BY_EPSILON |
                         xtc_fires << BY_XTC | (settings[ARG_TEMPERATURE].real == 0.0F) << BY_GREED;
-    uint32_t links = 0;
-    for (int shift = 28; shift >= 0; shift -= 4) {
-        const uint32_t link = links_of(job->order) >> shift & 15;
+    uint64_t links = 0;
+    for (int shift = 4 * (LINK_COUNT - 1); shift >= 0; shift -= 4) {
+        const uint64_t link = links_of(job->order) >> shift & 15;
         if (on >> link & 1) links = links << 4 | link;
     }
     return links;

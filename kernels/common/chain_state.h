@@ -25,7 +25,7 @@ typedef struct {
     Survivors kept;
     Priority hidden; // what the last link would have hidden
     Measure weights; // that filters see
-    uint32_t links;  // that are yet to act
+    uint64_t links;  // that are yet to act
     int fewest;      // min_keep
 } Chain;
 

@@ -44,8 +44,7 @@ static bool enter_allowed(Row *row) {
         }
     }
     row->patches.count = count;
-    find_history_end(row);
-    return true;
+    return read_history(row);
 }
 
 // Takes the place of the first pass, and returns what row_max does.

@@ -61,7 +61,8 @@ INLINE float backend_hide(Row *row, Priority hidden) { return row->max = hide_to
 
 INLINE uint64_t backend_answer(Row *row, Measure measure, Priority cut, uint64_t target,
                                uint64_t whole) {
-    return target ? row_select(row, measure, target, cut, whole)
+    // A search by weight may be one of several for typical_p.
+    return target ? find_cut(row, measure, target, cut, whole, measure.kind == MEASURE_COUNT)
                   : row_total(row, measure, cut, false);
 }
 

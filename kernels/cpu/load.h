@@ -51,7 +51,7 @@ INLINE void reset_row(Row *row) {
     row->logits = *task_strip(row->task, ARG_LOGITS);
     row->list.floor = NOTHING_LISTED;
     row->patches.count = 0;
-    row->patches.has_repeats = false;
+    row->repeats.size = 0;
     row->stored_weights = NULL;
     row->has_dense_bias = has_dense_bias(row->task) && !row->ignores_edits;
     row->is_all_listed = row->has_few_ids && !row->ignores_edits;
@@ -79,7 +79,8 @@ INLINE bool open_row(Row *row) {
     row->is_buffered = row->has_dense_bias || !is_packed_floats(&row->logits);
     row->hides_tokens = false;
     if (row->ignores_edits) return true;
-    const bool sparse = has_sparse_edits(task);
+    if (!read_history(row)) return false;
+    const bool sparse = has_patches(row);
     const bool has_ids = task_strip(task, ARG_ALLOWED_IDS)->given;
     row->hides_tokens = sparse || has_ids || task_strip(task, ARG_ALLOWED)->given;
     if (row->hides_tokens) copy_mask(row);

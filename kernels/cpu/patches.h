@@ -13,12 +13,16 @@ enum { SPARE_ENTRIES = 16 };
 
 typedef enum {
     MARK_TOKENS,
-    RECORD_IDS, // of tokens that only a repeat may change
+    RECORD_REPEAT,
     RECORD_BIAS,
     RECORD_PROMPT,
     RECORD_GENERATED,
     RECORD_DRAFTED
 } PatchStep;
+
+INLINE bool is_written(const Patches *patches, uint64_t word) {
+    return patches->written[word / WORD_BITS] >> (word % WORD_BITS) & 1;
+}
 
 // Returns false for an id out of range, which the caller may have written since it was checked.
 INLINE bool visit_each(PatchStep step, int dtype, const Row *row, OperandId source, Strip ids,
@@ -52,7 +56,9 @@ INLINE bool visit_each(PatchStep step, int dtype, const Row *row, OperandId sour
         const uint32_t times = step == RECORD_DRAFTED ? row->drafts.counts[i] : 1;
         if (step == RECORD_BIAS)
             biases[entry] = strip_float(task_strip(row->task, ARG_BIAS), i);
-        else if (step != RECORD_IDS)
+        else if (step == RECORD_REPEAT)
+            ((float *)owned_scratch(row, REPEAT_PENALTIES))[entry] = row->repeat_penalties[i];
+        else
             counts[entry] =
                 step == RECORD_PROMPT ? 0 : (uint32_t)larger((int32_t)counts[entry], 0) + times;
     }
@@ -61,50 +67,45 @@ INLINE bool visit_each(PatchStep step, int dtype, const Row *row, OperandId sour
 
 INLINE bool visit_ids(PatchStep step, const Row *row, OperandId source, int begin, int end) {
     const Strip ids = *task_strip(row->task, source);
-    if (ids.dtype == SAMPLER_INT64)
-        return visit_each(step, SAMPLER_INT64, row, source, ids, begin, end);
-    if (ids.dtype == SAMPLER_INT32)
-        return visit_each(step, SAMPLER_INT32, row, source, ids, begin, end);
-    return visit_each(step, ids.dtype, row, source, ids, begin, end);
+    WITH_ID_DTYPE(ids.dtype, return visit_each(step, dtype, row, source, ids, begin, end));
+}
+
+INLINE void visit_counted(PatchStep step, const Row *row, const TokenCounts *tokens) {
+    const Strip ids = {
+        (char *)tokens->ids, sizeof(int32_t), tokens->size, SAMPLER_INT32, true, false};
+    visit_each(step, SAMPLER_INT32, row, ARG_DRAFT_TOKENS, ids, 0, tokens->size);
 }
 
 // Visits the last `count` draft tokens.
 INLINE void visit_drafts(PatchStep step, const Row *row, int count) {
-    if (count == 0) return;
-    Strip ids = {(char *)row->drafts.ids, sizeof(int32_t), 0, SAMPLER_INT32, true, false};
-    if (count == row->task->depth) {
-        visit_each(step, SAMPLER_INT32, row, ARG_DRAFT_TOKENS, ids, 0, row->drafts.count);
+    if (count > 0 && count == row->task->depth) {
+        visit_counted(step, row, &row->drafts);
         return;
     }
     for (int back = 0; back < count; back++) {
         int64_t id = recent_token(row->task, row->history_end, back);
-        ids.data = (char *)&id;
+        const Strip one = {(char *)&id, sizeof id, 1, SAMPLER_INT64, true, false};
         visit_each(step == RECORD_DRAFTED ? RECORD_GENERATED : step, SAMPLER_INT64, row,
-                   ARG_DRAFT_TOKENS, ids, 0, 1);
+                   ARG_DRAFT_TOKENS, one, 0, 1);
     }
-}
-
-// Draft tokens are counted as they are accepted, so that a position need not read all the earlier
-// ones.
-INLINE void count_draft(Drafts *drafts, int id) {
-    const uint32_t place = drafts->places[id];
-    if (place < (uint32_t)drafts->count && drafts->ids[place] == id) {
-        drafts->counts[place]++;
-        return;
-    }
-    drafts->places[id] = (uint32_t)drafts->count;
-    drafts->ids[drafts->count] = id;
-    drafts->counts[drafts->count++] = 1;
 }
 
 static bool mark(const Row *row, OperandId source, int begin, int end) {
     return visit_ids(MARK_TOKENS, row, source, begin, end);
 }
 
-INLINE void find_history_end(Row *row) {
-    const int length = history_length(row->task);
-    row->history_end =
-        length > 0 && minds_padding(row->task) ? unpadded_length(row->task, 0, 1) : length;
+// Comes before the patches are entered. Returns false for an id out of range.
+INLINE bool read_history(Row *row) {
+    const Task *task = row->task;
+    row->history_end = history_length(task);
+    if (row->history_end > 0 && minds_padding(task)) row->history_end = unpadded_length(task, 0, 1);
+    return !seeks_repeats(task) || find_repeats(row);
+}
+
+INLINE bool has_patches(const Row *row) {
+    const Task *task = row->task;
+    return task_strip(task, ARG_BIAS_IDS)->length > 0 || row->repeats.size > 0 ||
+           ((row->history_end > 0 || task->depth > 0) && penalty_window(task) > 0);
 }
 
 // Gives an entry to each token that an edit names, and takes it out of the visible ones. Returns
@@ -115,12 +116,12 @@ static bool enter_edited(Row *row) {
     const int words = row->chunks * CHUNK_WORDS;
     uint64_t *restrict touched = take_scratch(row, PATCH_BITMAP);
     memset(touched, 0, (size_t)words * sizeof *touched);
-    find_history_end(row);
-    const Stretch seen = stretch_of(task, row->history_end, widest_window(task));
+    const Stretch seen = stretch_of(task, row->history_end, penalty_window(task));
     if (!mark(row, ARG_BIAS_IDS, 0, task_strip(task, ARG_BIAS_IDS)->length) ||
         !mark(row, ARG_HISTORY, seen.first, row->history_end))
         return false;
     visit_drafts(MARK_TOKENS, row, seen.drafts);
+    visit_counted(MARK_TOKENS, row, &row->repeats);
 
     uint64_t *restrict visible = row->visible;
     for (int word = 0; word < words; word++) {
@@ -150,19 +151,21 @@ static bool record_edits(Row *row) {
         store(biases + i, splat(-0.0F)); // adding this changes nothing, not even -0.0
         store(counts + i, splat(float_of(UINT32_MAX)));
     }
-    if (!has_sparse_edits(task)) return true;
+    if (!has_patches(row)) return true;
+    if (row->repeats.size > 0) {
+        memset(take_scratch(row, REPEAT_PENALTIES), 0,
+               (size_t)whole_vectors(row->patches.count) * sizeof(float));
+        visit_counted(RECORD_REPEAT, row, &row->repeats);
+    }
     const int end = row->history_end;
-    const Stretch seen = stretch_of(task, end, widest_window(task));
-    const Stretch counted = stretch_of(task, end, penalty_window(task));
-    const int prompt = larger(counted.first, smaller(prompt_length(task), end));
+    const Stretch seen = stretch_of(task, end, penalty_window(task));
+    const int prompt = larger(seen.first, smaller(prompt_length(task), end));
     const bool in_range =
         visit_ids(RECORD_BIAS, row, ARG_BIAS_IDS, 0, task_strip(task, ARG_BIAS_IDS)->length) &&
-        visit_ids(RECORD_IDS, row, ARG_HISTORY, seen.first, counted.first) &&
-        visit_ids(RECORD_PROMPT, row, ARG_HISTORY, counted.first, prompt) &&
+        visit_ids(RECORD_PROMPT, row, ARG_HISTORY, seen.first, prompt) &&
         visit_ids(RECORD_GENERATED, row, ARG_HISTORY, prompt, end);
-    if (seen.drafts > counted.drafts) visit_drafts(RECORD_IDS, row, seen.drafts);
-    visit_drafts(RECORD_DRAFTED, row, counted.drafts);
-    return in_range && (!seeks_repeats(task) || record_repeats(row));
+    visit_drafts(RECORD_DRAFTED, row, seen.drafts);
+    return in_range;
 }
 
 INLINE void fetch_patched(int dtype, Patches patches, const char *row_logits) {
@@ -203,7 +206,7 @@ INLINE void work_out_patches(Row *row, bool with_slopes) {
         store(patches.logits + i, penalised(task, biased, counts));
         if (with_slopes) store(slopes + i, patch_slopes(task, capped, biased, counts));
     }
-    for (int i = 0; i < patches.count && patches.has_repeats; i += LANES) {
+    for (int i = 0; i < patches.count && row->repeats.size > 0; i += LANES) {
         const float *penalties = owned_scratch(row, REPEAT_PENALTIES);
         store(patches.logits + i,
               less_repeat_penalty(load(patches.logits + i), load(penalties + i)));

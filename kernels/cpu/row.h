@@ -39,20 +39,29 @@ typedef struct {
     int32_t *ids;
     float *logits;
     int count;
-    bool has_repeats; // so some have a penalty for one
     // Where a row is all listed, every allowed token is a patch, and clearing all of `touched`
     // would take too long. So this has a bit for each of its words that was written. The others
     // hold anything.
     uint64_t *written;
 } Patches;
 
-// The draft tokens that a request has accepted so far, each once.
+// Some tokens, each once and with a count. It is emptied in no time.
 typedef struct {
     int32_t *ids;
     uint32_t *counts;
     uint32_t *places; // by id, in the two arrays above; anything for an id that is not there
-    int count;
-} Drafts;
+    int size;
+} TokenCounts;
+
+// A token that is not there yet is added, with a count of 0.
+INLINE uint32_t *count_in(TokenCounts *tokens, int id) {
+    const uint32_t place = tokens->places[id];
+    if (place < (uint32_t)tokens->size && tokens->ids[place] == id) return &tokens->counts[place];
+    tokens->places[id] = (uint32_t)tokens->size;
+    tokens->ids[tokens->size] = id;
+    tokens->counts[tokens->size] = 0;
+    return &tokens->counts[tokens->size++];
+}
 
 // The parts of a row's memory that serve several uses.
 typedef enum {
@@ -111,10 +120,13 @@ struct Row {
     uint64_t *running_totals; // by chunk, from the last row_total
     Shortlist list;
     Patches patches;
-    Drafts drafts;
-    char *stored_weights; // of the whole chunks, where the kept set's total left them
-    float *packed;        // a copy of a row that is slow to read, or has a softcap
-    uint32_t *draw_guide; // see draw_many
+    // Draft tokens are counted as they are accepted, so that a node need not read all earlier ones.
+    TokenCounts drafts;
+    TokenCounts repeats;     // the tokens that would extend one
+    float *repeat_penalties; // theirs, in the same order
+    char *stored_weights;    // of the whole chunks, where the kept set's total left them
+    float *packed;           // a copy of a row that is slow to read, or has a softcap
+    uint32_t *draw_guide;    // see draw_many
     // Reached only through take_scratch and owned_scratch.
     float *work_rooms[2];
     float *buffer_room;
@@ -149,6 +161,14 @@ INLINE void *carve(char *memory, size_t *used, size_t count, size_t size) {
     return part;
 }
 
+INLINE TokenCounts carve_counts(char *memory, size_t *used, size_t tokens) {
+    TokenCounts counts = {0};
+    counts.ids = carve(memory, used, tokens, sizeof(int32_t));
+    counts.counts = carve(memory, used, tokens, sizeof(uint32_t));
+    counts.places = carve(memory, used, tokens, sizeof(uint32_t));
+    return counts;
+}
+
 // Returns the bytes needed. Most calls touch only the first few pages of most parts.
 INLINE size_t lay_out(Row *row, const Job *job, char *memory) {
     const size_t chunks = (size_t)row->chunks;
@@ -171,11 +191,11 @@ INLINE size_t lay_out(Row *row, const Job *job, char *memory) {
     row->buffer_room = carve(memory, &used, (size_t)BUFFER_CHUNKS * CHUNK, sizeof(float));
     row->patches.written =
         carve(memory, &used, chunks * CHUNK_WORDS / WORD_BITS + 1, sizeof(uint64_t));
+    if (is_verifier(job->function)) row->drafts = carve_counts(memory, &used, tokens);
+    if (!job_has(job, ARG_DRY_MULTIPLIER) && !job_has(job, ARG_NO_REPEAT_NGRAM)) return used;
     row->exempt = carve(memory, &used, chunks * CHUNK_WORDS, sizeof(uint64_t));
-    if (!is_verifier(job->function)) return used;
-    row->drafts.ids = carve(memory, &used, tokens, sizeof(int32_t));
-    row->drafts.counts = carve(memory, &used, tokens, sizeof(uint32_t));
-    row->drafts.places = carve(memory, &used, tokens, sizeof(uint32_t));
+    row->repeats = carve_counts(memory, &used, tokens);
+    row->repeat_penalties = carve(memory, &used, tokens, sizeof(float));
     return used;
 }
 
@@ -192,14 +212,10 @@ INLINE bool allocate_row(Row *row, const Job *job) {
     row->has_few_ids = job_has(job, ARG_ALLOWED_IDS) &&
                        job_array(job, ARG_ALLOWED_IDS)->length <= row->length / TOKENS_PER_LISTED;
     row->upcoming_bytes = 0;
-    row->drafts = (Drafts){0};
+    row->drafts = row->repeats = (TokenCounts){0};
     char *memory = sampler_thread_scratch(lay_out(row, job, NULL));
     lay_out(row, job, memory);
     return memory != NULL;
-}
-
-INLINE bool is_written(const Patches *patches, uint64_t word) {
-    return patches->written[word / WORD_BITS] >> (word % WORD_BITS) & 1;
 }
 
 INLINE int chunk_length(int length, int chunk) { return smaller(CHUNK, length - chunk * CHUNK); }

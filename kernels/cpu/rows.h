@@ -42,10 +42,10 @@ static void run_output_row(Row *row, const Job *job, Task *task, RowIndex index)
 
 // Nodes that the request does not reach are never judged.
 static void run_request(Row *row, const Job *job, Task *task, int64_t request) {
-    row->drafts.count = 0;
+    row->drafts.size = 0;
     for (Step step = {0, 0, 0}; step.node != NO_NODE;) {
         const RowIndex index = index_of_node(job, request, step.node);
-        if (step.depth > 0 && step.token < row->length) count_draft(&row->drafts, (int)step.token);
+        if (step.depth > 0 && step.token < row->length) ++*count_in(&row->drafts, (int)step.token);
         task->depth = step.depth;
         run_output_row(row, job, task, index);
         step = settle_node(job, request, step, read_verdict(job, &index));

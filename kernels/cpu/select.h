@@ -150,8 +150,9 @@ static uint64_t list_enough(Row *row, const Measure *measure, uint64_t target, P
     }
 }
 
+// `is_final` says that later steps will want no more than the cut keeps.
 static Priority find_cut(Row *row, Measure measure, uint64_t target, Priority within,
-                         uint64_t whole) {
+                         uint64_t whole, bool is_final) {
     const bool takes_first = measure.kind == MEASURE_COUNT && target == 1;
     if (takes_first && row->list.floor == NOTHING_LISTED) return select_first(row);
     const uint64_t total = list_enough(row, &measure, target, within, whole);
@@ -164,7 +165,7 @@ static Priority find_cut(Row *row, Measure measure, uint64_t target, Priority wi
                                      boundary.ties);
     const Priority cut = priority_of(boundary.value, (int)row->list.ids[last]);
     // Tuned: shortening repays its pass where it drops a third of the list, and a few vectors.
-    if (!row->is_all_listed &&
+    if (is_final && !row->is_all_listed &&
         row->list.length > 3 * (ptrdiff_t)boundary.above / 2 + 4 * (ptrdiff_t)LANES)
         shorten_list(&row->list, boundary.value);
     return shorter_cut(cut, within);
@@ -172,7 +173,7 @@ static Priority find_cut(Row *row, Measure measure, uint64_t target, Priority wi
 
 INLINE Priority backend_select(Row *row, Measure measure, uint64_t target, Priority within,
                                uint64_t whole) {
-    return find_cut(row, measure, target, within, whole);
+    return find_cut(row, measure, target, within, whole, true);
 }
 
 #endif

@@ -63,6 +63,21 @@ INLINE int aligned_start(int dtype, const char *data) {
         }                                                                                          \
     } while (0)
 
+// The same for lists of ids, with a loop for each of the two usual dtypes and one for the rest.
+#define WITH_ID_DTYPE(actual, call)                                                                \
+    do {                                                                                           \
+        if ((actual) == SAMPLER_INT64) {                                                           \
+            const int dtype = SAMPLER_INT64;                                                       \
+            call;                                                                                  \
+        } else if ((actual) == SAMPLER_INT32) {                                                    \
+            const int dtype = SAMPLER_INT32;                                                       \
+            call;                                                                                  \
+        } else {                                                                                   \
+            const int dtype = (actual);                                                            \
+            call;                                                                                  \
+        }                                                                                          \
+    } while (0)
+
 // A last, partial vector overlaps the one before it.
 INLINE void read_packed(int dtype, const char *from, int count, float *to) {
     const ptrdiff_t size = element_bytes(dtype);

@@ -47,7 +47,7 @@ class Filters:
     def first(self, ids: Ids, count: int) -> Ids:
         """The first tokens, and with `keep_ties` those equal to the last."""
         if self.settings.keep_ties:
-            return ids[self.values[ids] >= self.values[ids[:count][-1]]]
+            return np.asarray(ids[self.values[ids] >= self.values[ids[:count][-1]]])
         return ids[:count]
 
     def top_k(self, ids: Ids) -> Ids:
@@ -76,7 +76,7 @@ class Filters:
         gaps = live.max() - live
         deviation = gaps.std() + self.nudge("top_n_sigma") * gaps.max()
         reach = self.settings.top_n_sigma * max(deviation, 0)
-        return ids[live.max() - self.values[ids] <= reach]
+        return np.asarray(ids[live.max() - self.values[ids] <= reach])
 
     def typical_p(self, ids: Ids) -> Ids:
         """The fewest whose probability reaches it, of those whose surprise is nearest the mean."""
@@ -87,7 +87,9 @@ class Filters:
         distance = abs(surprise - max(mean + self.nudge("entropy") * (1 + mean), 0))
         nearest = np.argsort(distance, kind="stable")
         count = np.searchsorted(np.cumsum(p[nearest]), self.bar("typical_p")) + 1
-        return ids[distance <= distance[nearest[: max(int(count), self.settings.min_keep)][-1]]]
+        return np.asarray(
+            ids[distance <= distance[nearest[: max(int(count), self.settings.min_keep)][-1]]]
+        )
 
     def epsilon_cutoff(self, ids: Ids) -> Ids:
         """Those that are at least so likely, or else as likely as the first."""
