@@ -72,6 +72,11 @@ def _dtensor(_: Any) -> Library:
     return _hooks(_torch_array, "torch")._replace(readable=hook)
 
 
+def _jax_tracer(_: Any) -> Library:
+    hook = _handing_over("sampler._jax")
+    return Library(readable=hook, writable=hook, to_numpy=hook, as_seeds=hook)
+
+
 def _cupy_array(cupy: Any) -> Library:
     def empty_on_gpu(shape: tuple[int, ...], dtype: str, device: int) -> Any:
         with cupy.cuda.Device(device):
@@ -166,6 +171,7 @@ _KNOWN_TYPES = [
     ("torch", "Tensor", _torch_array),
     ("torch", "Generator", _torch_generator),
     ("cupy", "ndarray", _cupy_array),
+    ("jax.core", "Tracer", _jax_tracer),
     ("jax", "Array", _jax_array),
     ("numpy.random", "Generator", _generator(lambda source: _next_word(source.bit_generator))),
     ("numpy.random", "BitGenerator", _generator(_next_word)),

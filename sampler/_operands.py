@@ -12,7 +12,7 @@ import numpy as np
 
 from ._libraries import library_of
 from ._lists import as_numpy, split_bias
-from ._parameters import PARAMETERS, SIGNATURES, Kind
+from ._parameters import PARAMETERS, SIGNATURES, Kind, Trait
 
 Operands = dict[str, Any]
 #: The name, shape and dtype of each result, as `_check_arguments` gives them.
@@ -20,10 +20,10 @@ Described = Sequence[tuple[str, tuple[int, ...], str]]
 
 
 def by_name(function: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Operands:
-    """The arguments that are not None."""
+    """The function's own arguments that are not None."""
     names = [parameter.name for parameter in SIGNATURES[function]]
     given = dict(zip(names, args, strict=False)) | dict(kwargs)
-    return {name: value for name, value in given.items() if value is not None}
+    return {name: value for name, value in given.items() if name in names and value is not None}
 
 
 def is_generator(value: Any) -> bool:
@@ -63,6 +63,8 @@ def is_off(name: str, value: Any) -> bool:
 
 def is_random(function: str, given: Operands) -> bool:
     """Whether the results may depend on the seed."""
+    if any(Trait.RANDOM in PARAMETERS[k].traits and not is_off(k, v) for k, v in given.items()):
+        return True
     draws = any(parameter.name == "invalid_token" for parameter in SIGNATURES[function])
     temperature = given.get("temperature")
     is_greedy = isinstance(temperature, int | float) and temperature == 0
