@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+from random_arguments import each_setting
 from ranks import assert_same_results, columns, on_ranks, random_logits
 
 import sampler
@@ -57,6 +58,18 @@ def test_shards_that_are_empty_or_minus_infinity_or_padding(group, setting):
     logits = random_logits(2, 3, V)
     logits[..., :100] = -math.inf
     check_gradient("logprobs", logits, group, TOKENS, cuts=[100, 100, V], **SETTINGS[setting])
+
+
+@on_ranks(3)
+def test_every_filter_and_edit(group):
+    logits, seeds = random_logits(8, V), {"seed": 1, "offset": 0}
+    logits[:, :7] = 5  # the history's tokens count
+    for name, (base, value) in each_setting(V).items():
+        options = base | seeds | {name: value}
+        step = sampler.step(logits, **options)
+        assert not torch.equal(step.entropy, sampler.step(logits, **base, **seeds).entropy), name
+        check_gradient("step", logits, group, top_n=2, **options)
+        check_gradient("logprobs", logits, group, step.tokens, emit_entropy=True, **options)
 
 
 @on_ranks(3)
