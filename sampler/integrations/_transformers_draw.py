@@ -12,20 +12,32 @@ import sampler
 
 from ._transformers_seeds import Keys
 
-# The stock filters that one call replaces, in the order that transformers applies them.
-_FUSED = {
-    "temperature": transformers.TemperatureLogitsWarper,
-    "top_k": transformers.TopKLogitsWarper,
-    "top_p": transformers.TopPLogitsWarper,
-    "min_p": transformers.MinPLogitsWarper,
+# The stock processors that one call replaces, in the order that transformers applies them. Each
+# has our name for its setting, and its own.
+_FUSED = [
+    (transformers.NoRepeatNGramLogitsProcessor, "no_repeat_ngram", "ngram_size"),
+    (transformers.TemperatureLogitsWarper, "temperature", "temperature"),
+    (transformers.TopKLogitsWarper, "top_k", "top_k"),
+    (transformers.TopPLogitsWarper, "top_p", "top_p"),
+    (transformers.MinPLogitsWarper, "min_p", "min_p"),
+    (transformers.TypicalLogitsWarper, "typical_p", "mass"),
+    (transformers.EpsilonLogitsWarper, "epsilon_cutoff", "epsilon"),
+]
+_READ_HISTORY = {
+    "repetition_penalty",
+    "frequency_penalty",
+    "presence_penalty",
+    "dry_multiplier",
+    "no_repeat_ngram",
 }
 
 
 class FilterProcessor(transformers.LogitsProcessor):
     """Does the work of transformers' temperature and filter warpers in one pass.
 
-    Takes the filters of `sampler.mask_logits`, with transformers' order and tie rule by default.
-    transformers runs its own filters afterwards, so switch off its default one with `top_k=0`.
+    Takes the filters and edits of `sampler.mask_logits`, with transformers' order and tie rule by
+    default, and the tokens so far as `history`. transformers runs its own filters afterwards, so
+    switch off its default one with `top_k=0`.
     """
 
     def __init__(self, temperature: Any = 1.0, **filters: Any) -> None:
@@ -33,26 +45,31 @@ class FilterProcessor(transformers.LogitsProcessor):
         like_stock = {"order": "transformers", "keep_ties": filters.get("top_k") is not None}
         self.filters: dict[str, Any] = like_stock | filters | {"temperature": temperature}
 
+    def arguments(self, input_ids: Tensor) -> dict[str, Any]:
+        if _READ_HISTORY.isdisjoint(self.filters):  # a call with no edits is quicker on a GPU
+            return self.filters
+        return {"history": input_ids} | self.filters
+
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Any:
-        kept = sampler.mask_logits(scores, **self.filters)
+        kept = sampler.mask_logits(scores, **self.arguments(input_ids))
         if isinstance(self.temperature, int | float):
             return kept if self.temperature in (0, 1) else kept.div_(self.temperature)
         by_row = torch.as_tensor(self.temperature, device=kept.device).float().reshape(-1, 1)
         return kept.div_(by_row.where(by_row != 0, 1))
 
 
-def _take_filters(processors: list[Any]) -> dict[str, Any]:
-    """Removes the stock filters from the end of `processors`, and returns their settings."""
-    filters = {}
-    for name, warper in reversed(_FUSED.items()):
+def _take_fused(processors: list[Any], greedy: bool) -> dict[str, Any]:
+    """Removes those that we fuse from the end of `processors`, and returns their settings."""
+    settings = {}
+    for kind, name, attribute in reversed(_FUSED[:1] if greedy else _FUSED):
         last = processors[-1] if processors else None
         if (
-            type(last) is warper
+            type(last) is kind
             and getattr(last, "min_tokens_to_keep", 1) == 1
             and getattr(last, "filter_value", -math.inf) == -math.inf
         ):
-            filters[name] = getattr(processors.pop(), name)
-    return filters
+            settings[name] = getattr(processors.pop(), attribute)
+    return settings
 
 
 class _DrawnScores(Tensor):
@@ -77,30 +94,40 @@ class _DrawnScores(Tensor):
 
 
 class _Draw(transformers.LogitsProcessor):
-    """The last processor: runs `processors`, whose closing filters it fuses with the draw.
+    """The last processor: runs `processors`, the last few of which it fuses with the draw.
 
     With no `keys` it is greedy. A token's offset counts from the first that it is asked for.
     """
 
     def __init__(self, processors: Sequence[Any], keys: Keys | None, keeps_scores: bool) -> None:
         rest = list(processors)
-        self.filter = FilterProcessor(**_take_filters(rest) if keys else {"temperature": 0.0})
+        settings = _take_fused(rest, greedy=keys is None)
+        self.filter = FilterProcessor(**settings)
         self.stock = transformers.LogitsProcessorList(rest)
         self.keys = keys or (lambda count: (0, 0))
-        self.keeps_scores = keeps_scores and keys is not None
+        self.if_greedy: dict[str, Any] = {} if keys else {"temperature": 0.0}
+        self.keeps_scores = keeps_scores and bool(keys or settings)
         self.prompt_length: int | None = None
 
+    def start(self, input_ids: Tensor, scores: Tensor) -> None:
+        self.prompt_length = input_ids.shape[-1]
+        self.seed, self.first_offset = (
+            key.to(scores.device) if isinstance(key, Tensor) else key
+            for key in self.keys(len(scores))
+        )
+        # A prompt may hold placeholders that the model cannot write, and `history` refuses those.
+        if "no_repeat_ngram" in self.filter.filters and (input_ids >= scores.shape[-1]).any():
+            size = self.filter.filters.pop("no_repeat_ngram")
+            self.stock.append(transformers.NoRepeatNGramLogitsProcessor(size))
+
     def draw(self, input_ids: Any, scores: Any) -> tuple[Any, Any]:
-        """The tokens, and the scores before the fused filters."""
+        """The tokens, and the scores before the fused processors."""
         if self.prompt_length is None:
-            self.prompt_length = input_ids.shape[-1]
-            self.seed, self.first_offset = (
-                key.to(scores.device) if isinstance(key, Tensor) else key
-                for key in self.keys(len(scores))
-            )
+            self.start(input_ids, scores)
         scores = self.stock(input_ids, scores)
         offset = self.first_offset + (input_ids.shape[-1] - self.prompt_length)
-        return sampler.sample(scores, seed=self.seed, offset=offset, **self.filter.filters), scores
+        settings = self.filter.arguments(input_ids) | self.if_greedy
+        return sampler.sample(scores, seed=self.seed, offset=offset, **settings), scores
 
 
 class PlainDraw(_Draw):

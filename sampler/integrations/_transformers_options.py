@@ -20,6 +20,13 @@ _WARPERS: dict[str, tuple[Any, Any]] = {
     "eta_cutoff": (transformers.EtaLogitsWarper, 0.0),
 }
 
+_SEE_BANS = (
+    "forced_bos_token_id",
+    "forced_eos_token_id",
+    "remove_invalid_values",
+    "exponential_decay_length_penalty",
+)
+
 
 def _is_on(name: str, value: Any) -> bool:
     if value is None or value == _WARPERS[name][1]:
@@ -52,9 +59,20 @@ class Options:
         if passed is None or refilled or name in self.given:
             self.given[name] = value
 
+    def take_ngram_ban(self) -> list[Any]:
+        """The ban comes early, but may come last where nothing after it sees or lifts a ban."""
+        size = self.config.no_repeat_ngram_size
+        later = [getattr(self.config, name) for name in _SEE_BANS]
+        later += [self.given.get("logits_processor") or None]
+        later += [self.given.get("prefix_allowed_tokens_fn")]
+        if not size or size < 0 or any(each is not None and each is not False for each in later):
+            return []
+        self.override("no_repeat_ngram_size", 0)
+        return [transformers.NoRepeatNGramLogitsProcessor(size)]
+
     def take_last_processors(self) -> list[Any]:
         """Those that would follow the caller's own, and so would follow our draw."""
-        config, device, processors = self.config, self.model.device, []
+        config, device, processors = self.config, self.model.device, self.take_ngram_ban()
         for name, (warper, off) in _WARPERS.items():
             if config.do_sample and _is_on(name, value := getattr(config, name)):
                 processors.append(
