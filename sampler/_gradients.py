@@ -189,16 +189,19 @@ def _through_edits(call: Caller, given: Given, edited: Tensor) -> Tensor:
     """From the gradient with respect to the edited logits, that with respect to the given ones.
 
     Only the library knows its edits. At a huge temperature all tokens are equally likely, so the
-    gradient of their total is a constant times the slope of each one's edits.
+    gradient of their total is a constant times the slope of each one's edits. A mask of the lowest
+    float would outweigh that temperature, and is clamped.
     """
     if not (_EDITS - _EDITS_OF_SLOPE_1) & given.keys():
         return edited
     huge = 2.0**96
     level = {name: value for name, value in given.items() if name in _OF_BACKWARD}
-    level |= {"logits": given["logits"].float(), "temperature": huge}
+    level |= {"logits": given["logits"].float().clamp(-(2.0**60), 2.0**60), "temperature": huge}
     none = edited.new_full((), -1, dtype=torch.int64)
-    scores = call("logprobs", level | {"logits": level["logits"].detach(), "tokens": none})
-    return edited * _of_total(call, level, scores["saved"], scores["kept"].float() * -huge)
+    plain = {"logits": level["logits"].detach(), "tokens": none, "top_n": 1}
+    scores = call("logprobs", level | plain)
+    total = (-scores["top_logprobs"][..., 0]).exp().nan_to_num(0)  # NaN in a bad row
+    return edited * _of_total(call, level, scores["saved"], total * -huge)
 
 
 def _of_scores(call: Caller, given: Given, results: Results, upstream: Results) -> Tensor:

@@ -42,6 +42,17 @@ def _bits(names: Iterable[str]) -> int:
     return reduce(or_, (_BITS.get(name, 0) for name in names), 0)
 
 
+def _as_list(slots: Any) -> list[int]:
+    if type(slots) is list and {int}.issuperset(map(type, slots)):
+        return slots
+    array = read_array("slots", slots)
+    if array.ndim != 1 or array.dtype.kind not in "iu":
+        raise TypeError(
+            f"slots must be one list of integers, got {array.dtype} of shape {array.shape}"
+        )
+    return list(array.tolist())
+
+
 def _check_keywords(names: Iterable[str]) -> None:
     for name in set(names) - _KEYWORDS:
         table = {"add": [(each,) for each in sorted(_KEYWORDS)]}
@@ -218,33 +229,36 @@ class Requests:
                 f"logits must have shape (rows, {self.vocab_size}), the vocab_size, got "
                 f"{tuple(shape)}; of padded ones, pass logits[:, :{self.vocab_size}]"
             )
-        memory, on_host = self._memory, False
+        memory, listed = self._memory, None
         if memory.is_capturing():  # a replay may meet any request
             self._tables.are_captured = True
             uses = self._served
         elif memory.holds(slots):
             uses = reduce(or_, set(self._uses.values()), 0)
         else:
-            slots, uses = self._checked(slots)
-            on_host = True
+            slots = listed = _as_list(slots)
+            uses = self._uses_of(listed)
+            if memory.is_gpu:  # on the host the library checks the lengths, and is quicker
+                self._check_lengths(listed)
 
         in_use, operands = self._plans.get(uses) or self._plan(uses)
-        given = dict(operands, slots=slots, top_n=top_n, raw=raw)
-        given.update(allowed=allowed, allowed_ids=allowed_ids, indices=indices)
+        given = {**operands, "slots": slots, "top_n": top_n, "raw": raw}
+        if not (allowed is allowed_ids is indices is None):
+            given.update(allowed=allowed, allowed_ids=allowed_ids, indices=indices)
         try:
-            result = (
-                self._compose(in_use, logits, given)
-                if uses > _ALL_OPERANDS
-                else _core._step_and_append(logits, **given)
-            )
+            if uses > _ALL_OPERANDS:
+                result = self._compose(in_use, logits, given)
+            else:
+                result = _core._step_and_append(logits, **given)
         except ValueError as error:
-            if str(error).partition(" ")[0] not in self._tables:  # whose values `add` has checked
+            if str(error).partition(" ")[0] not in self._tables:
                 raise
+            self._check_lengths(listed or [])  # `add` has checked all other values
             raise ValueError(
                 "logits must be on the tables' device; make Requests with like=logits"
             ) from error
-        if on_host and memory.is_gpu:
-            self._lengths[slots] += 1
+        if listed and memory.is_gpu:
+            self._lengths[listed] += 1
         return result
 
     def _compose(self, in_use: frozenset[str], logits: Any, given: dict[str, Any]) -> Step[Any]:
@@ -275,28 +289,22 @@ class Requests:
             raise ValueError(f"slot {slot} is free: its request was removed, or never added")
         return slot
 
-    def _checked(self, given: Any) -> tuple[Array, int]:
-        """The slots as an array, and the bits of all that their requests use."""
-        slots = read_array("slots", given)
-        if slots.ndim != 1 or slots.dtype.kind not in "iu":
-            raise TypeError(
-                f"slots must be one list of integers, got {slots.dtype} of shape {slots.shape}"
-            )
-        listed = slots.tolist()
-        uses: set[Any] = set(map(self._uses.get, listed))
-        if (
-            None not in uses
-            and len(set(listed)) == len(listed)
-            and self.max_length not in self._lengths.take(slots).tolist()
-        ):
-            return slots, reduce(or_, uses, 0)
-        for slot in map(self._live, listed):
-            if self._lengths[slot] >= self.max_length:
-                raise ValueError(
-                    f"the request in slot {slot} is too long: it has reached "
-                    f"max_length={self.max_length}; remove it"
-                )
-        raise ValueError(f"slots must be distinct, got {max(listed, key=listed.count)} twice")
+    def _uses_of(self, slots: list[int]) -> int:
+        """The bits of all that these requests use."""
+        uses: set[Any] = set(map(self._uses.get, slots))
+        if None not in uses and len(set(slots)) == len(slots):
+            return reduce(or_, uses, 0)
+        for slot in slots:
+            self._live(slot)
+        raise ValueError(f"slots must be distinct, got {max(slots, key=slots.count)} twice")
+
+    def _check_lengths(self, slots: list[int]) -> None:
+        lengths = self._lengths.take(slots).tolist()
+        if self.max_length in lengths:
+            raise ValueError(
+                f"the request in slot {slots[lengths.index(self.max_length)]} is too long: it has "
+                f"reached max_length={self.max_length}; remove it"
+            ) from None
 
 
 _KEYWORDS = {"n", "seed", *SETTINGS, *_adaptive.DEFAULTS} | {

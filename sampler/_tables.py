@@ -52,7 +52,7 @@ class TorchMemory(HostMemory):
             return self.xp.from_numpy(array.copy()).to(self._device, non_blocking=True)
 
     def converted(self, array: Any, dtype: str) -> Any:
-        tensor = self.upload(array) if isinstance(array, np.ndarray) else array.detach()
+        tensor = array.detach() if self.xp.is_tensor(array) else self.upload(np.array(array))
         return tensor.to(self._device, getattr(self.xp, dtype), non_blocking=True)
 
     def holds(self, array: Any) -> bool:

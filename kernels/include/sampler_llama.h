@@ -319,8 +319,9 @@ static inline struct llama_sampler *sampler_llama_init(int32_t n_vocab, uint32_t
     if (!state) return NULL;
     state->n_vocab = n_vocab;
     state->seed = seed;
+    const bool is_ready = sampler_llama_start_(state, settings, count);
     struct llama_sampler *sampler = llama_sampler_init(&hooks, state);
-    if (sampler_llama_start_(state, settings, count)) return sampler;
+    if (is_ready) return sampler;
     llama_sampler_free(sampler);
     return NULL;
 }

@@ -111,6 +111,14 @@ def test_dense_results(device, function_named, name, kind):
     assert_same_gradients([function_named(name)(x, **settings)], [exact], x)
 
 
+def test_masks_of_the_lowest_float_leave_the_slopes_alone(device, function_named):
+    lowest = torch.finfo(torch.float32).min
+    x = torch.tensor([1, 2, lowest / 2, -1e30, 3], requires_grad=True)
+    edits = {"history": torch.tensor([1]), "bias": torch.tensor([0, 0, 0, 0, lowest])}
+    function_named("mask_logits")(x, repetition_penalty=2, **edits)[:4].backward(torch.ones(4))
+    torch.testing.assert_close(x.grad, torch.tensor([1, 0.5, 1, 1, 0]))
+
+
 def test_raw_scores_ignore_all_settings_but_softcap(device, function_named):
     x = torch.randn(3, V, requires_grad=True)
     step = function_named("step")(

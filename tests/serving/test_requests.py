@@ -108,6 +108,22 @@ def test_requests_that_come_and_go_get_what_they_would_alone(array):
                 del running[slot]
 
 
+def test_a_captured_step_takes_every_table_and_gives_the_same_results(monkeypatch):
+    monkeypatch.setattr(_requests, "memory_like", lambda _: TorchOnTheCpu("cpu"))
+    monkeypatch.setattr(TorchOnTheCpu, "is_capturing", lambda _: True)
+    requests = sampler.Requests(V, len(REQUESTS), max_length=9)
+    slots = torch.tensor([requests.add([1], seed=3, **each) for each in REQUESTS])
+    tokens = torch.ones_like(slots)
+    for want in zip(*(alone([1], 8, seed=3, **each) for each in REQUESTS), strict=True):
+        step = requests.step(torch.tensor(MODEL)[tokens], slots, top_n=2)
+        assert list(zip(*(field.tolist() for field in step), strict=True)) == [*map(tuple, want)]
+        tokens = step.tokens
+    requests.remove(0)
+    with pytest.raises(ValueError, match="before capturing"):
+        requests.add([1], bad_words=[[1] * 20])
+    assert requests.add([1]) == 0
+
+
 def test_min_tokens_outweighs_a_bias_and_bad_words_ignore_the_prompt():
     requests = sampler.Requests(V, 2)
     slot = requests.add([0], bias={7: 100}, min_tokens=3, stop_token_ids=[7])
@@ -259,7 +275,7 @@ def test_mirostat_and_dynamic_temperature_follow_their_definitions(array, order,
             for each in own
         ]
         logits = array(np.stack([row, row, row, row + np.nan]))
-        step = requests.step(logits, array(slots), raw=raw)
+        step = requests.step(logits, array(slots) if position % 2 else slots, raw=raw)
         assert step.tokens.tolist() == [*(each.tokens for each in want), -1]
         assert np.allclose(step.logprob.tolist()[:3], [each.logprob for each in want], atol=1e-5)
         mu -= 0.3 * (-np.log2(probs[want[0].tokens] / probs[kept].sum()) - 2)
