@@ -1,5 +1,6 @@
 """Makes the calls in which PyTorch's autograd follows an argument, so that results carry it on."""
 
+import sys
 from collections.abc import Callable
 from numbers import Number
 from typing import Any
@@ -17,6 +18,7 @@ from ._results import pack
 from ._tensors import Tensors, is_dtensor
 
 _TENSORS = Tensors(torch)
+_UNTRACED: list[Callable[..., Any]] = []
 _OUTS = ("out", "out_dist", "out_saved")
 
 
@@ -112,6 +114,15 @@ def _frozen(name: str, value: Any) -> Given:
 
 def take_call(function: Callable[..., Any], values: tuple[Any, ...], keywords: Given) -> Any:
     """The extension hands a call over to this when it meets a tensor that autograd follows."""
+    # After a graph break Dynamo would trace this too, and some releases then lose the gradient.
+    # It takes seconds to import, so it is told only where it is there already.
+    if not _UNTRACED and "torch._dynamo" in sys.modules:
+        _UNTRACED.append(torch.compiler.disable(_make_call))
+    make = _UNTRACED[0] if _UNTRACED else _make_call
+    return make(function, values, keywords)
+
+
+def _make_call(function: Callable[..., Any], values: tuple[Any, ...], keywords: Given) -> Any:
     name = function.__name__
     plain = [_detached(value) for value in values]
     plain_keywords = {

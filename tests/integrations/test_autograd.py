@@ -280,4 +280,7 @@ def test_torch_func_checkpoints_and_forward_mode():
 def test_the_plain_functions_keep_their_gradient_across_a_graph_break():
     x = torch.randn(2, V, requires_grad=True)
     loss = torch.compile(lambda x: sampler.logprobs(x + 0, 1).logprob.sum(), backend="aot_eager")
-    assert torch.equal(torch.autograd.grad(loss(x), x)[0], gradient(x))
+    for _ in range(2):
+        assert torch.equal(torch.autograd.grad(loss(x), x)[0], gradient(x))
+        with torch.no_grad():
+            assert not loss(x).requires_grad
