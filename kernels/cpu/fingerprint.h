@@ -6,11 +6,21 @@
 
 #include "../common/fingerprint.h"
 
+INLINE void read_unedited(int dtype, const Row *row, float *logits) {
+    for (int place = 0; place < FINGERPRINT_LOGITS; place++)
+        logits[place] =
+            read_float(strip_address(&row->logits, fingerprint_id(place, row->length)), dtype);
+}
+
 static SpacedLogits read_spaced_logits(const Row *row) {
     float logits[FINGERPRINT_LOGITS];
     SpacedLogits spaced = {0, INFINITY, 0};
+    if (!row->is_all_listed && !is_edited(row))
+        WITH_FLOAT_DTYPE(row->logits.dtype, read_unedited(dtype, row, logits));
+    else
+        for (int place = 0; place < FINGERPRINT_LOGITS; place++)
+            logits[place] = lone_logit(row, fingerprint_id(place, row->length));
     for (int place = 0; place < FINGERPRINT_LOGITS; place++) {
-        logits[place] = lone_logit(row, fingerprint_id(place, row->length));
         spaced.sum += fingerprint_term(place, logits[place]);
         spaced.least = logits[place] < spaced.least ? logits[place] : spaced.least;
     }

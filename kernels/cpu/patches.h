@@ -67,7 +67,9 @@ INLINE bool visit_each(PatchStep step, int dtype, const Row *row, OperandId sour
 
 INLINE bool visit_ids(PatchStep step, const Row *row, OperandId source, int begin, int end) {
     const Strip ids = *task_strip(row->task, source);
-    WITH_ID_DTYPE(ids.dtype, return visit_each(step, dtype, row, source, ids, begin, end));
+    bool in_range = false;
+    WITH_ID_DTYPE(ids.dtype, in_range = visit_each(step, dtype, row, source, ids, begin, end));
+    return in_range;
 }
 
 INLINE void visit_counted(PatchStep step, const Row *row, const TokenCounts *tokens) {

@@ -165,8 +165,10 @@ static Priority find_cut(Row *row, Measure measure, uint64_t target, Priority wi
                                      boundary.ties);
     const Priority cut = priority_of(boundary.value, (int)row->list.ids[last]);
     // Tuned: shortening repays its pass where it drops a third of the list, and a few vectors.
+    // A short row is quickly listed again, so there one vector will do.
+    const ptrdiff_t worth_dropping = row->chunks == 1 ? LANES : 4 * LANES;
     if (is_final && !row->is_all_listed &&
-        row->list.length > 3 * (ptrdiff_t)boundary.above / 2 + 4 * (ptrdiff_t)LANES)
+        row->list.length > 3 * (ptrdiff_t)boundary.above / 2 + worth_dropping)
         shorten_list(&row->list, boundary.value);
     return shorter_cut(cut, within);
 }

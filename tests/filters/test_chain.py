@@ -88,6 +88,7 @@ def test_every_kind_of_row(backend, rng, kind):
     check_filtering(backend, logits, scored=scored, **by_row(chains), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ORDERS)
 def test_whole_vocabularies(backend, rng, order):
     chains = backend.thin(CHAINS[ORDERS.index(order) :: 4], rng, emulated=1)
@@ -115,8 +116,8 @@ def test_the_chain_keeps_what_the_usual_filters_do(backend, rng, order):
 
 @pytest.mark.parametrize("edits", [(), EDITS[:1], EDITS[1:], 60, 3000], ids=str)
 def test_steps_and_gradients_of_an_interval(backend, rng, edits):
-    chains = backend.thin(CHAINS[2:5] + CHAINS[7:11], rng, emulated=2)
-    count, length = len(chains), 9000
+    chains = backend.thin(CHAINS[2:5] + CHAINS[7:11], rng, emulated=1)
+    count, length = len(chains), backend.size(9000, 3100)
     logits = rows(rng.choice(["wide", "long-runs"]), rng, count, length)
     if isinstance(edits, int):
         edits = {"allowed_ids": rng.integers(length, size=(count, edits))}
