@@ -65,14 +65,15 @@ def _dynamic_temperature(tables: Tables, rows: Any, seen: Step[Any]) -> Any:
     return xp.where(reach > 0, lowest + (middle + reach - lowest) * share, middle)
 
 
-def _mirostat_min_p(tables: Tables, rows: Any, seen: Step[Any], order: str) -> Any:
-    """A probability of 2^-mu, relative to the first token's."""
+def _mirostat_cuts(tables: Tables, rows: Any, seen: Step[Any], order: str) -> tuple[Any, Any]:
+    """`min_p` for a probability of 2^-mu, and `top_k` for the rows where no token reaches that."""
     xp, real = tables.memory.xp, tables.memory.as_float64
+    is_on = tables["mirostat_tau"][rows] > 0
     gap = -math.log(2) * tables["mirostat_mu"][rows] - real(seen.top_logprobs)[:, 0]
+    top_k = xp.where(is_on & (gap > 0), 1, tables["top_k"][rows])
     if order == "llama.cpp":  # whose min_p sees the weights of temperature 1
         gap = gap * real(tables["temperature"][rows])
-    own = real(tables["min_p"][rows])
-    return xp.where(tables["mirostat_tau"][rows] > 0, xp.exp(gap.clip(None, 0)), own)
+    return xp.where(is_on, xp.exp(gap.clip(None, 0)), real(tables["min_p"][rows])), top_k
 
 
 def step(tables: Tables, in_use: frozenset[str], logits: Any, given: dict[str, Any]) -> Step[Any]:
@@ -92,7 +93,10 @@ def step(tables: Tables, in_use: frozenset[str], logits: Any, given: dict[str, A
         choose("temperature", _dynamic_temperature(tables, rows, seen))
     if "mirostat_tau" not in in_use:
         return _core._step_and_append(logits, **given)
-    choose("min_p", _mirostat_min_p(tables, rows, seen, given["order"]))
+    min_p, top_k = _mirostat_cuts(tables, rows, seen, given["order"])
+    choose("min_p", min_p)
+    given["top_k"] = tables["top_k"] + 0
+    given["top_k"][rows] = top_k
     processed = _rehearse(tables, logits, given, top_n=0) if given["raw"] else None
     result = _core._step_and_append(logits, **given)
     surprise = memory.as_float64((processed or result).logprob) * (-1 / math.log(2))

@@ -117,7 +117,7 @@ def take_call(function: Callable[..., Any], values: tuple[Any, ...], keywords: G
     # After a graph break Dynamo would trace this too, and some releases then lose the gradient.
     # It takes seconds to import, so it is told only where it is there already.
     if not _UNTRACED and "torch._dynamo" in sys.modules:
-        _UNTRACED.append(torch.compiler.disable(_make_call))
+        _UNTRACED.append(torch.compiler.disable(_make_call))  # type: ignore[no-untyped-call]
     make = _UNTRACED[0] if _UNTRACED else _make_call
     return make(function, values, keywords)
 
