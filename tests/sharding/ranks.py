@@ -45,7 +45,8 @@ class World:
     def __init__(self):
         context = multiprocessing.get_context("forkserver")
         # These take seconds to import, and so are imported once for all ranks.
-        context.set_forkserver_preload(["torch.distributed.tensor", "scipy.stats"])
+        heavy = ["torch.distributed.tensor", "torch._dynamo", "scipy.stats", "pytest"]
+        context.set_forkserver_preload(heavy)
         self.folder = tempfile.TemporaryDirectory()
         self.pipes, self.processes = [], []
         for rank in range(WORLD):

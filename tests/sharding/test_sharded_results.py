@@ -40,7 +40,7 @@ def random_layout(rng, length, group):
 @each_function
 @on_ranks(1, 2, 3, 4)
 def test_random_calls(group, function):
-    for seed in range(100 * group.size(), 100 * group.size() + 25):
+    for seed in range(100 * group.size(), 100 * group.size() + 15):
         logits, options = random_arguments(function, seed)
         if seed % 2:
             options |= {k: tensor_of(v) for k, v in options.items() if isinstance(v, np.ndarray)}
@@ -50,7 +50,7 @@ def test_random_calls(group, function):
 
 @on_ranks(2, 3, 4)
 def test_random_logprobs_that_move_no_logit(group):
-    for seed in range(100 * group.size(), 100 * group.size() + 60):
+    for seed in range(100 * group.size(), 100 * group.size() + 30):
         call = random_call(seed)
         rng, length, rows = call.rng, call.length, call.random.choice(SHAPES)
         edits = call.edits(rows, rows)

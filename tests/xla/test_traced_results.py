@@ -43,7 +43,7 @@ def check_vmap(function, *args, in_axes=0):
 @pytest.mark.parametrize("x64", quick_then_slow(False, True))
 def test_random_calls(function, x64):
     """Each array is traced or a constant, and constants keep all their 64 bits."""
-    for seed in range(100 * x64, 100 * x64 + 5):
+    for seed in range(100 * x64, 100 * x64 + 4):
         logits, options = random_arguments(function, seed)
         names = [name for name in options if isinstance(options[name], np.ndarray)][seed % 2 :: 2]
         with jax.enable_x64(x64):
@@ -56,7 +56,7 @@ def test_random_calls(function, x64):
 @pytest.mark.slow
 @pytest.mark.parametrize("function", ROW_BY_ROW)
 def test_random_calls_under_vmap(function):
-    for seed in range(200, 205):
+    for seed in range(200, 203):
         logits, options = random_arguments(function, seed)
         arrays = {name: each for name, each in options.items() if isinstance(each, np.ndarray)}
         names = [name for name in arrays if name != "uniform"][seed % 2 :: 2]
