@@ -48,7 +48,7 @@ INLINE int race_in_nucleus(Row *row, Nucleus nucleus, Measure measure, Priority 
         const int winner = row_race(row, measure, cut, random);
         const Priority own = shorter_cut(priority_of(row_token(row, winner).logit, winner), cut);
         cut = (nucleus.keep_ties ? own | LAST_ID : own) + 1;
-        if (falls_short(row, &nucleus, cut)) return winner;
+        if (nucleus.top_p == TOP_P_OFF || falls_short(row, &nucleus, cut)) return winner;
     }
     return NO_WINNER;
 }

@@ -8,6 +8,14 @@
 
 static_assert((int)FINGERPRINT_LOGITS == (int)WARP_LANES, "a logit to each lane");
 
+// By one warp, each lane of which has its logit's key.
+DEVICE void note_spaced_logits(uint32_t key) {
+    const uint32_t least = ~warp_max(~key);
+    const SpacedLogits spaced = {warp_total(fingerprint_term(lane_index(), value_of_key(key))),
+                                 value_of_key(least), count_bits(warp_ballot(key > least))};
+    if (lane_index() == 0) on_chip()->spaced_logits = spaced;
+}
+
 // By one warp, before the cluster's first exchange.
 template <int DTYPE>
 DEVICE_CALL void publish_spaced_logits() {
@@ -23,10 +31,7 @@ DEVICE_CALL void merge_spaced_logits() {
     UNROLL_BY_FOUR
     for (int peer = 0; peer < blocks && blocks > 1; peer++)
         key |= published_chip(peer)->spaced_keys[lane_index()];
-    const uint32_t least = ~warp_max(~key);
-    const SpacedLogits spaced = {warp_total(fingerprint_term(lane_index(), value_of_key(key))),
-                                 value_of_key(least), count_bits(warp_ballot(key > least))};
-    if (lane_index() == 0) on_chip()->spaced_logits = spaced;
+    note_spaced_logits(key);
 }
 
 INLINE SpacedLogits backend_spaced_logits(Row *row) {

@@ -46,22 +46,26 @@ DEVICE GroupKeys merge_groups(GroupKeys own) {
 enum { DEPTH_SHIFT = 23 - 5 };
 
 // A barrier must follow.
-DEVICE void count_groups(GroupKeys keys, uint32_t max_key) {
-    OnChip *chip = on_chip();
-    const bool from_logits = chip->from_logits;
+DEVICE void count_group(uint32_t key, uint32_t max_key, bool from_logits) {
+    const float distance = choose(from_logits, value_of_key(max_key) - value_of_key(key),
+                                  (float)(max_key - key) * 0x1p-23F);
+    const uint32_t depth = (bits_of(distance + DEPTH_OFFSET) - bits_of(DEPTH_OFFSET)) >> DEPTH_SHIFT;
+    if (depth < DEPTHS) atomic_add(&on_chip()->groups_by_depth[depth], 1);
+}
+
+// The largest of the threads' keys.
+DEVICE uint32_t largest_key_of_block(uint32_t key) {
+    key = warp_max(key);
+    if (lane_index() == 0) on_chip()->warp_keys[warp_index()] = key;
+    block_sync(); // the warps' keys, and all else of the first pass, are written before any is read
     UNROLL
-    for (uint32_t key : keys.at) {
-        const float distance = choose(from_logits, value_of_key(max_key) - value_of_key(key),
-                                      (float)(max_key - key) * 0x1p-23F);
-        const uint32_t depth =
-            (bits_of(distance + DEPTH_OFFSET) - bits_of(DEPTH_OFFSET)) >> DEPTH_SHIFT;
-        if (depth < DEPTHS) atomic_add(&chip->groups_by_depth[depth], 1);
-    }
+    for (uint32_t each : on_chip()->warp_keys) key = larger_key(key, each);
+    return key;
 }
 
 // A cut that keeps at least `count` tokens, and seldom many more. KEEP_ALL if too few lie near the
 // maximum. Each warp works on its own, with no barrier.
-DEVICE_CALL Priority cut_keeping_at_least(uint32_t count, float max) {
+DEVICE Priority cut_at_depth_of(uint32_t count, float max, bool from_logits) {
     constexpr int DEPTHS_PER_LANE = DEPTHS / WARP_LANES;
     const uint32_t *groups = &on_chip()->groups_by_depth[lane_index() * DEPTHS_PER_LANE];
     uint32_t running[DEPTHS_PER_LANE];
@@ -76,8 +80,12 @@ DEVICE_CALL Priority cut_keeping_at_least(uint32_t count, float max) {
     if (depth == DEPTHS) return KEEP_ALL;
     const float distance =
         float_of(bits_of(DEPTH_OFFSET) + ((depth + 1) << DEPTH_SHIFT)) - DEPTH_OFFSET;
-    if (on_chip()->from_logits) return cut_at_value(max - distance);
+    if (from_logits) return cut_at_value(max - distance);
     return (Priority)(key_of(max) - (uint32_t)(distance * 0x1p23F)) << ID_BITS;
+}
+
+DEVICE_CALL Priority cut_keeping_at_least(uint32_t count, float max) {
+    return cut_at_depth_of(count, max, on_chip()->from_logits);
 }
 
 #endif

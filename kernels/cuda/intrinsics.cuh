@@ -21,6 +21,7 @@
 #define ALL_LANES 0xFFFFFFFFU
 
 DEVICE int thread_index() { return (int)threadIdx.x; }
+DEVICE int block_threads() { return (int)blockDim.x; }
 DEVICE uint32_t block_index() { return blockIdx.x; }
 
 // The block's dynamic shared memory. Kernels have no other.
@@ -31,8 +32,52 @@ DEVICE char *block_memory() {
 
 DEVICE void block_sync() { __syncthreads(); }
 
-// Only for launches with a cluster of two or more blocks, which older cards never get.
+// A whole warp calls this, and then returns from the kernel. No later barrier waits for it.
+DEVICE void leave_block() {}
+
+// But for the first two, only for launches with a cluster of two or more blocks.
 #if __CUDA_ARCH__ >= 900
+DEVICE bool has_clusters() { return true; }
+
+// A launch may start before the one ahead of it has ended. Global memory is out of reach until this.
+DEVICE void await_earlier_launch() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
+DEVICE uint32_t shared_address(const void *own) { return (uint32_t)__cvta_generic_to_shared(own); }
+
+DEVICE uint32_t in_first_block(const void *own) {
+    uint32_t address;
+    asm("mapa.shared::cluster.u32 %0, %1, 0;" : "=r"(address) : "r"(shared_address(own)));
+    return address;
+}
+
+// A mailbox in a cluster's first block counts the bytes that are sent there, with no fence. One
+// thread opens it before announce_start, and all send only after await_starts. Those two are a
+// cluster barrier that orders nothing else.
+DEVICE void open_mailbox(uint64_t *mailbox, int bytes) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;\n\t"
+                 "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;\n\t"
+                 "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(mailbox)),
+                 "r"(bytes)
+                 : "memory");
+}
+DEVICE void announce_start() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+DEVICE void await_starts() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+// Both places are given as the sender's own.
+DEVICE void send(float *place, float value, uint64_t *mailbox) {
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];"
+                 ::"r"(in_first_block(place)), "r"(__float_as_uint(value)), "r"(in_first_block(mailbox))
+                 : "memory");
+}
+DEVICE void await_mail(uint64_t *mailbox) {
+    for (uint32_t is_full = 0; !is_full;)
+        asm volatile("{ .reg .pred full;\n\t"
+                     "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 full, [%1], 0;\n\t"
+                     "selp.u32 %0, 1, 0, full; }"
+                     : "=r"(is_full)
+                     : "r"(shared_address(mailbox))
+                     : "memory");
+}
+
 DEVICE void cluster_sync() {
     asm volatile("barrier.cluster.arrive.release;\n\tbarrier.cluster.wait.acquire;" ::: "memory");
 }
@@ -51,6 +96,13 @@ DEVICE T *cluster_peer(T *own, int peer) {
     return (T *)__cluster_map_shared_rank((const void *)own, peer);
 }
 #else
+DEVICE bool has_clusters() { return false; }
+DEVICE void await_earlier_launch() {}
+DEVICE void open_mailbox(uint64_t *, int) { __trap(); }
+DEVICE void announce_start() { __trap(); }
+DEVICE void await_starts() { __trap(); }
+DEVICE void send(float *, float, uint64_t *) { __trap(); }
+DEVICE void await_mail(uint64_t *) { __trap(); }
 DEVICE void cluster_sync() { __trap(); }
 DEVICE void cluster_publish() { __trap(); }
 template <typename T>
@@ -82,7 +134,6 @@ DEVICE uint32_t max_bfloat16_pairs(uint32_t a, uint32_t b) {
     asm("max.NaN.bf16x2 %0, %1, %2;" : "=r"(larger) : "r"(a), "r"(b));
     return larger;
 }
-#define HAS_PAIR_MAX
 #else
 DEVICE uint32_t warp_max(uint32_t value) {
     for (int distance = 16; distance > 0; distance /= 2)
@@ -95,6 +146,17 @@ DEVICE uint32_t warp_sum(uint32_t value) {
     return value;
 }
 DEVICE float max_keeping_nan(float a, float b) { return a > b || a != a ? a : b; }
+DEVICE uint32_t max_float16_pairs(uint32_t a, uint32_t b) {
+    const __half2_raw halves[2] = {{(uint16_t)a, (uint16_t)(a >> 16)}, {(uint16_t)b, (uint16_t)(b >> 16)}};
+    const float2 x = __half22float2(halves[0]);
+    const float2 y = __half22float2(halves[1]);
+    return __byte_perm(x.x > y.x || x.x != x.x ? a : b, x.y > y.y || x.y != x.y ? a : b, 0x7610);
+}
+DEVICE uint32_t max_bfloat16_pairs(uint32_t a, uint32_t b) {
+    const float low = max_keeping_nan(__uint_as_float(a << 16), __uint_as_float(b << 16));
+    const float high = max_keeping_nan(__uint_as_float(a & 0xFFFF0000U), __uint_as_float(b & 0xFFFF0000U));
+    return __byte_perm(__float_as_uint(low), __float_as_uint(high), 0x7632);
+}
 #endif
 
 // On shared memory, a peer's included, or on global memory. Each returns the old value.
@@ -103,6 +165,21 @@ DEVICE uint32_t atomic_or(uint32_t *target, uint32_t value) { return atomicOr(ta
 DEVICE uint32_t atomic_max(uint32_t *target, uint32_t value) { return atomicMax(target, value); }
 DEVICE uint64_t atomic_min(uint64_t *target, uint64_t value) {
     return atomicMin((unsigned long long *)target, (unsigned long long)value);
+}
+
+DEVICE void atomic_add(uint64_t *target, uint64_t value) {
+    atomicAdd((unsigned long long *)target, (unsigned long long)value);
+}
+
+// Counts from 0 to `last` in global memory, and then from 0 again. What a block wrote before a
+// barrier and its ticket is visible to a block after a later ticket and a barrier.
+DEVICE uint32_t take_ticket(uint32_t *counter, uint32_t last) {
+    uint32_t ticket;
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                 : "=r"(ticket)
+                 : "l"(__cvta_generic_to_global(counter)), "r"(last)
+                 : "memory");
+    return ticket;
 }
 
 // Global memory, aligned to the size of the access. Not the read-only path: a result may be
@@ -140,6 +217,7 @@ DEVICE float hardware_exp2(float exponent) {
 DEVICE int floor_to_integer(float value) { return __float2int_rd(value); }
 
 DEVICE int count_bits(uint32_t bits) { return __popc(bits); }
+DEVICE int highest_bit_of_word(uint32_t bits) { return 31 - __clz((int)bits); }
 DEVICE int lowest_bit(uint32_t bits) { return __ffs((int)bits) - 1; }
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef SAMPLER_CUDA_LOAD_CUH
 #define SAMPLER_CUDA_LOAD_CUH
 
+#include "lean_row.cuh"
 #include "patches.cuh"
 
 // A vector of `source` for ids from `id` on, with 0 outside the row.
@@ -182,6 +183,7 @@ DEVICE_CALL uint64_t own_token_bits(int id) {
 }
 
 INLINE TokenValues backend_token(Row *row, int id) {
+    if (row->lean) return TokenValues{FOR_DTYPE(row, lean_logit, row->lean, id), 0.0F};
     const uint64_t bits = cluster_total(FOR_DTYPE(row, own_token_bits, id));
     return TokenValues{float_of((uint32_t)bits), float_of((uint32_t)(bits >> 32))};
 }

@@ -7,26 +7,6 @@
 #include "rough.cuh"
 #include "shortlist.cuh"
 
-template <int DTYPE>
-DEVICE float largest_of(Vector<DTYPE> values) {
-    float max = values.at[0];
-    UNROLL
-    for (int i = 1; i < Vector<DTYPE>::SIZE; i++) max = max_keeping_nan(max, values.at[i]);
-    return max;
-}
-
-template <int DTYPE>
-DEVICE float vector_max(uint4 raw) {
-#ifdef HAS_PAIR_MAX
-    if (DTYPE != SAMPLER_FLOAT32) {
-        const auto max_pairs = DTYPE == SAMPLER_FLOAT16 ? max_float16_pairs : max_bfloat16_pairs;
-        raw.x = max_pairs(max_pairs(raw.x, raw.y), max_pairs(raw.z, raw.w));
-        return max_keeping_nan(unpack<DTYPE>(raw).at[0], unpack<DTYPE>(raw).at[1]);
-    }
-#endif
-    return largest_of(unpack<DTYPE>(raw));
-}
-
 // The loop that most calls spend most of their time in: eight loads in flight, and no calls.
 // Starts this thread's tile maxima, and returns the smallest element where those are weights.
 template <int DTYPE>
@@ -58,7 +38,7 @@ DEVICE float scan_whole_vectors(const Slice *slice, int end, Rough *rough) {
             for (int tile = 0; tile < TILES_PER_THREAD; tile++)
                 if (first + tile * THREADS < end)
                     sum += rough_weight(rough, unpack<DTYPE>(raw[tile]));
-            rough->sum += sum;
+            add_rough(rough, sum);
         }
         if (on_chip()->from_logits) continue;
         UNROLL
@@ -82,7 +62,7 @@ DEVICE void scan_vector(int vector, Vector<DTYPE> logits, Rough *rough) {
     *tile = max_keeping_nan(*tile, max);
     if (rough->scale == 0.0F) return;
     raise_anchor(rough, max * rough->scale);
-    rough->sum += rough_weight(rough, logits);
+    add_rough(rough, rough_weight(rough, logits));
 }
 
 // As many vectors as registers allow are in flight, with their masks, before any is edited.
@@ -118,7 +98,7 @@ DEVICE int skip_whole(const Slice *slice, int vector) {
 
 // Fills this thread's tile maxima, and returns the smallest element where those are weights.
 template <int DTYPE>
-DEVICE float scan_slice(float rough_scale) {
+DEVICE_CALL float scan_slice(float rough_scale) {
     const Slice slice = on_chip()->slice;
     Rough rough = start_rough(rough_scale);
     float min = scan_whole_vectors<DTYPE>(&slice, on_chip()->edited ? 0 : slice.vectors, &rough);
@@ -133,7 +113,9 @@ DEVICE float scan_slice(float rough_scale) {
             if (is_below(vector_id<DTYPE>(&slice, vector) + i, slice.length))
                 min = fminf(min, logits.at[i]);
     }
-    if (rough_scale > 0.0F) publish_rough(rough);
+    if (rough_scale == 0.0F) return min;
+    const RoughShare share = share_of_warp(rough);
+    if (lane_index() == 0) on_chip()->rough_shares[warp_index()] = share;
     return min;
 }
 
@@ -146,7 +128,7 @@ DEVICE GroupKeys find_group_keys(const Row *row) {
         NO_UNROLL
         for (int tile = thread_index(); tile < TILES; tile += THREADS)
             chip->tile_maxima[tile] = value_of_key(chip->tile_keys[tile]);
-    } else {
+    } else if (!chip->is_gathered) {
         min = FOR_DTYPE(row, scan_slice, row->rough_scale);
     }
     GroupKeys keys;
@@ -169,20 +151,18 @@ INLINE float backend_max(Row *row) {
     uint32_t key = 0;
     UNROLL
     for (uint32_t each : keys.at) key = larger_key(key, each);
-    key = warp_max(key);
-    if (lane_index() == 0) chip->warp_keys[warp_index()] = key;
-    block_sync(); // the warps' keys, tiles and rough shares are written before any is read
-    UNROLL
-    for (uint32_t each : chip->warp_keys) key = larger_key(key, each);
+    key = largest_key_of_block(key);
     row->max = value_of_key(key);
 
-    count_groups(keys, key);
+    UNROLL
+    for (uint32_t each : keys.at) count_group(each, key, chip->from_logits);
     if (row->rough_scale > 0.0F && warp_index() == 0) {
         const uint64_t total = merge_rough_shares(row->rough_scale, row->max);
         if (lane_index() == 0) chip->rough_total = total;
     }
     if (takes_fingerprint) merge_spaced_logits();
     block_sync(); // the counts, the total and the spaced logits are complete
+    if (thread_index() == 0) chip->is_gathered = false; // a second first pass would be its own
     if (is_all_patches() && fabsf(row->max) <= FLT_MAX)
         FOR_DTYPE(row, try_to_list, KEEP_ALL, row->max);
     return row->max;

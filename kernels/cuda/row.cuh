@@ -13,14 +13,11 @@
 #include "../common/ownership.h"
 #include "../common/primitives.h"
 #include "../common/priority.h"
+#include "../common/race.h"
 #include "../common/task.h"
 #include "../common/weight.h"
 
 enum {
-    // Tile t holds the slice's vectors t, t + TILES, and so on: one thread's, and far apart, so
-    // that a run of likely tokens falls into many tiles.
-    TILES_PER_THREAD = 8,
-    TILES = TILES_PER_THREAD * THREADS,
     // The list and its staging take 32 KB, which is what is left of a block's 49.
     LIST_CAPACITY = 2048,
     // A group is two tiles of one thread, or in a cluster more.
@@ -65,12 +62,6 @@ typedef struct {
     bool falls_short;
 } Search;
 
-// A warp's rough weight: sum * 2^anchor.
-typedef struct alignas(8) {
-    float anchor;
-    float sum;
-} RoughShare;
-
 typedef struct alignas(16) {
     // Two words, as a 64-bit atomic add on chip is a compare-and-swap loop.
     uint32_t low[BINS];
@@ -85,6 +76,31 @@ typedef struct alignas(16) {
     Priority by_id[FINALISTS];
 } Finalists;
 
+// The lean path's list, in no order, with each token's weight and lead.
+typedef struct alignas(16) {
+    Priority tokens[FINALISTS];
+    Tally weights[FINALISTS];
+    Lead leads[FINALISTS];
+} LeanList;
+
+// The vectors that the lean path's list comes from.
+typedef struct {
+    uint4 raw[FINALISTS];
+    int vectors[FINALISTS];
+} HotVectors;
+
+// A race times a round of buckets at once: so many that they fill whole layers.
+enum { ROUND_BUCKETS = 1024, MOST_LAYER_BUCKETS = TILES * 8 / BUCKET, STAGED_RIVALS = 496 };
+
+typedef struct {
+    float times[ROUND_BUCKETS + 2]; // a slice may start inside a pair of buckets
+    // The complement of the bits of the earliest time, among the buckets at one place in any layer.
+    uint32_t earliest[MOST_LAYER_BUCKETS];
+    Priority tokens[STAGED_RIVALS];
+} Rivals;
+
+static_assert(sizeof(Rivals) <= sizeof(Bins), "they share a room");
+
 // The parts of OnChip that serve several uses.
 typedef enum { TILE_ROOM = 1, BIN_ROOM = 2, FINALIST_ROOM = 4 } Room;
 
@@ -94,6 +110,9 @@ typedef enum {
     STAGED_TOKENS = USE_OF(BIN_ROOM | FINALIST_ROOM),
     SEARCH_BINS = USE_OF(BIN_ROOM),           // a histogram, for one step of a search
     SEGMENT_TOTALS = USE_OF(BIN_ROOM),        // from the kept set's total to the draw
+    RACE_RIVALS = USE_OF(BIN_ROOM),
+    HOT_VECTORS = USE_OF(BIN_ROOM),
+    LEAN_LIST = USE_OF(FINALIST_ROOM),
     SORTED_LIST = USE_OF(FINALIST_ROOM),      // all of a short list
     SEARCH_FINALISTS = USE_OF(FINALIST_ROOM), // what a search has left of a long one
 } ScratchUse;
@@ -116,9 +135,19 @@ typedef struct {
         float tile_maxima[TILES];
         uint32_t tile_keys[TILES]; // while patches are merged into them, under allowed_ids
     };
-    alignas(16) uint32_t published_keys[2 * THREADS]; // peers read these
-    RoughShare rough_shares[WARPS];                   // and these
+    union {
+        alignas(16) uint32_t published_keys[2 * THREADS]; // peers read these
+        RoughShare gathered_shares[MOST_ROUGH_SHARES];
+    };
+    RoughShare rough_shares[WARPS];                   // peers read these
     uint32_t spaced_keys[WARP_LANES];                 // and these, which are 0 outside the slice
+    // Where other blocks made the first pass, and left their tiles and rough shares with this one.
+    uint64_t mailbox;
+    uint64_t gathered_total; // the exact weight of the row, where they also summed that; or 0
+    Meeting *meeting;        // where they will also write the dense result; or NULL
+    int share_count;
+    bool is_gathered;
+    bool is_last; // to take a ticket
     alignas(16) uint32_t warp_keys[WARPS];
     alignas(16) uint32_t groups_by_depth[DEPTHS];
 
@@ -141,8 +170,15 @@ typedef struct {
     union {
         Priority staged[LIST_CAPACITY]; // on its way to a new list
         struct {
-            Bins bins;
-            Finalists finalists;
+            union {
+                Bins bins;
+                Rivals rivals;
+                HotVectors hot_vectors;
+            };
+            union {
+                Finalists finalists;
+                LeanList lean_list;
+            };
         };
     };
     uint16_t hot_tiles[TILES];
@@ -180,6 +216,7 @@ struct Row {
     bool takes_fingerprint;
     bool saw_bad_id; // in this thread
     Protocol protocol;
+    struct LeanRow *lean; // NULL, or else the lean path answers the primitives. Also a constant
 };
 
 INLINE Protocol *row_protocol(Row *row) { return &row->protocol; }

@@ -4,8 +4,10 @@
 
 #include "draw.cuh"
 #include "gradient.cuh"
+#include "lean.cuh"
 #include "maximum.cuh"
 #include "race.cuh"
+#include "stages.cuh"
 #include "sums.cuh"
 #include "write.cuh"
 
@@ -23,7 +25,7 @@ DEVICE void prefetch_start(OperandId id) {
 // Blocks that read a changing setting for themselves could disagree about it, and so about their
 // barriers. A barrier must follow.
 template <int DTYPE>
-DEVICE void copy_first_blocks_task(const Launch *launch, int block_in_cluster) {
+DEVICE void copy_first_blocks_task(int block_in_cluster, int vectors) {
     OnChip *chip = on_chip();
     CLUSTER_PUBLISH(); // the first block has started, and has filled its task
     if (block_in_cluster == 0) return;
@@ -39,7 +41,7 @@ DEVICE void copy_first_blocks_task(const Launch *launch, int block_in_cluster) {
         // The first block's slice starts in the row that it chose, which fixes every other slice.
         Strip logits = *task_strip(&first->task, ARG_LOGITS);
         logits.data = (char *)first->slice.origin - first->slice.first_id * logits.step;
-        chip->slice = slice_of<DTYPE>(&logits, block_in_cluster, launch->slice_vectors);
+        chip->slice = slice_of<DTYPE>(&logits, block_in_cluster, vectors);
     }
 }
 
@@ -56,26 +58,30 @@ DEVICE bool place_in_draft(Task *task, const Job *job, const RowIndex *index) {
     return task->depth != NO_NODE;
 }
 
-// Fills in what a block knows from the start. Returns false if a setting is out of range.
+// Fills in what a block knows from the start. It takes a slice of 2^-shift of its row: its share, or
+// all where it goes on alone. Returns false if a setting is out of range.
 template <int DTYPE>
-DEVICE bool read_task(const Launch *launch) {
+DEVICE bool read_task(const Launch *launch, int shift) {
     const Job *job = &launch->job;
     OnChip *chip = on_chip();
-    const int shift = launch->cluster_shift;
-    const int block_in_cluster = (int)(block_index() & ((1U << shift) - 1));
-    const uint32_t cluster = block_index() >> shift;
+    const int part = (int)(block_index() & ((1U << shift) - 1));
+    const int cluster_shift = has_clusters() ? shift : 0;
+    const int block_in_cluster = has_clusters() ? part : 0;
+    const int vectors = slice_vectors(job_row_length(job), DTYPE, shift);
+    const bool copies_task = cluster_shift > 0 && launch->settings_may_change;
+    const uint32_t cluster = block_index() >> launch->split_shift;
     const uint32_t row_in_launch = launch->replicas == 1 ? cluster : cluster / launch->replicas;
     RowIndex index = unmapped_row(job, launch->first_row + row_in_launch);
     const bool mapped = map_row(job, &index);
     const Strip logits = read_strip(job, ARG_LOGITS, &index);
-    const Slice slice = slice_of<DTYPE>(&logits, block_in_cluster, launch->slice_vectors);
+    const Slice slice = slice_of<DTYPE>(&logits, part, vectors);
     // The first logits come from memory while the settings do.
     if (mapped && !job_has(job, ARG_ALLOWED_IDS))
         prefetch_vector(&slice,
                         slice.first_whole + thread_index() * (CACHE_LINE_BYTES / VECTOR_BYTES));
 
     // Operands are spread over the warps, so that their cache misses overlap.
-    if (block_in_cluster == 0 || !launch->settings_may_change) {
+    if (block_in_cluster == 0 || !copies_task) {
         const int id = lane_index() * WARPS + warp_index();
         bool in_range = true;
         if (id == ARG_TOKEN) chip->task.depth = 0;
@@ -89,7 +95,7 @@ DEVICE bool read_task(const Launch *launch) {
     if (thread_index() == THREADS - 1) {
         chip->task.index = index;
         chip->slice = slice;
-        chip->cluster_shift = shift;
+        chip->cluster_shift = cluster_shift;
         chip->block_in_cluster = block_in_cluster;
         chip->replica = (int)(cluster - row_in_launch * launch->replicas);
         chip->replicas = launch->replicas;
@@ -102,14 +108,14 @@ DEVICE bool read_task(const Launch *launch) {
         chip->pushed = chip->hot_count = chip->finalist_count = chip->patch_count = 0;
     }
     chip->groups_by_depth[thread_index()] = 0;
-    if (launch->settings_may_change) copy_first_blocks_task<DTYPE>(launch, block_in_cluster);
+    if (copies_task) copy_first_blocks_task<DTYPE>(block_in_cluster, vectors);
     block_sync(); // all of this is written before any is read
     return !warp_ballot(!chip->is_in_range[lane_index() % WARPS]);
 }
 
 // Returns false if this thread saw an id out of range.
 template <int DTYPE>
-DEVICE bool prepare_edits(const Launch *launch) {
+DEVICE bool prepare_edits(const Launch *launch, int shift) {
     const Job *job = &launch->job;
     OnChip *chip = on_chip();
     if (launch->patch_capacity == 0 && !job_has(job, ARG_BIAS) && !job_has(job, ARG_ALLOWED) &&
@@ -119,13 +125,12 @@ DEVICE bool prepare_edits(const Launch *launch) {
     if (history_length(&chip->task) > 0) prefetch_start(ARG_HISTORY);
     prefetch_start(is_all_patches() ? ARG_ALLOWED_IDS : ARG_ALLOWED);
     const bool sparse = has_sparse_edits(&chip->task) || is_all_patches();
-    const int words = slice_words(job_row_length(job), DTYPE, launch->cluster_shift);
+    const int words = slice_words(job_row_length(job), DTYPE, shift);
     if (thread_index() == 0) {
-        uint32_t *table =
-            launch->workspace
-                ? launch->workspace +
-                      block_index() * patch_table_words(job, words, launch->patch_capacity)
-                : (uint32_t *)(chip + 1);
+        uint32_t *table = launch->workspace
+                              ? launch->workspace +
+                                    block_index() * launch->table_words
+                              : (uint32_t *)(chip + 1);
         chip->patches = sparse ? patches_in(table, words, launch->patch_capacity) : Patches{};
         chip->edited = sparse || has_dense_bias(&chip->task) || job_has(job, ARG_ALLOWED) ||
                        has_softcap(&chip->task);
@@ -138,19 +143,30 @@ DEVICE bool prepare_edits(const Launch *launch) {
 DEVICE void plan_first_pass(Row *row, const Job *job) {
     const Filters filters = active_filters(job, on_chip()->task.settings);
     row->takes_fingerprint = needs_fingerprint(job, &filters);
-    if (top_p_weighs_whole_row(&filters) && job->from_logits && !is_all_patches())
-        row->rough_scale = measure_logits(0.0F, filters.temperature).scale;
+    if (job->from_logits && !is_all_patches()) row->rough_scale = rough_scale_for(&filters);
 }
 
 template <int DTYPE>
-KERNEL(THREADS, BLOCKS_PER_SM)
+KERNEL(WIDE_THREADS, 1)
 void row_kernel(KERNEL_PARAMETER Launch launch) {
-    join_cluster();
+    await_earlier_launch();
     if (ASSERTS_ON && thread_index() == 0) disown_rooms(&on_chip()->owners);
-    const bool in_range = read_task<DTYPE>(&launch);
-    const bool saw_bad_id = in_range && !prepare_edits<DTYPE>(&launch);
-    Row row = {DTYPE, 0.0F, 0.0F, false, saw_bad_id, {}};
-    if (in_range) plan_first_pass(&row, &launch.job);
+    bool is_alone = launch.stage == STAGE_LEAN; // with a first pass that other blocks made
+    if (LIKELY(is_alone) && LIKELY(run_lean<DTYPE>(&launch))) return;
+    if (!is_alone && thread_index() == 0) note_gathered(false, 0, 0, NULL);
+
+    join_cluster();
+    Row row;
+    bool in_range = false;
+    for (;; is_alone = true) {
+        const int shift = is_alone ? 0 : launch.split_shift;
+        in_range = read_task<DTYPE>(&launch, shift);
+        const bool saw_bad_id = in_range && !prepare_edits<DTYPE>(&launch, shift);
+        row = Row{DTYPE, 0.0F, 0.0F, false, saw_bad_id, {}, NULL};
+        if (in_range) plan_first_pass(&row, &launch.job);
+        if (has_clusters() || is_alone || launch.stage == STAGE_WHOLE) break;
+        if (!run_stage<DTYPE>(&launch, &row, in_range)) return;
+    }
     run_row(&row, &launch.job, &on_chip()->task, in_range);
     leave_cluster();
 }
@@ -168,6 +184,7 @@ DEVICE bool is_malformed(const Job *job, int64_t request) {
 KERNEL(THREADS, BLOCKS_PER_SM)
 void settle_kernel(KERNEL_PARAMETER Launch launch) {
     const Job *job = &launch.job;
+    await_earlier_launch();
     const int64_t request = (int64_t)block_index() * THREADS + thread_index();
     if (request >= job->shape[0]) return;
     const bool is_bad = is_malformed(job, request);

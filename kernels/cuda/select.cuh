@@ -4,6 +4,7 @@
 #define SAMPLER_CUDA_SELECT_CUH
 
 #include "groups.cuh"
+#include "lean_list.cuh"
 #include "rough.cuh"
 #include "search.cuh"
 
@@ -64,7 +65,7 @@ INLINE Bounds backend_estimate(Row *row, Measure measure, uint64_t share, Priori
     const bool ends_in_list =
         is_listed(within) ||
         groups_to_list(&measure, fraction_of(total, share), total, row->max) > 0;
-    return ends_in_list ? rough_bounds(total) : Bounds{0, 0};
+    return ends_in_list ? rough_bounds(total, on_chip()->slice.length) : Bounds{0, 0};
 }
 
 template <int DTYPE>
@@ -141,6 +142,7 @@ DEVICE Priority cut_among_ties(Row *row, uint64_t count) {
 
 INLINE Priority backend_select(Row *row, Measure measure, uint64_t target, Priority within,
                                uint64_t whole) {
+    if (row->lean) return select_in_lean_list(row->lean, &measure, target, within);
     uint32_t groups = is_listed(within) ? 0 : groups_to_list(&measure, target, whole, row->max);
     do {
         if (groups > 0) {

@@ -56,6 +56,7 @@ void short_softmax_kernel(KERNEL_PARAMETER Launch launch) {
     constexpr int SIZE = Vector<DTYPE>::SIZE;
     constexpr int VECTORS = SHORT_ELEMENTS / SIZE;
     const Job *job = &launch.job;
+    await_earlier_launch();
     const int team = 1 << launch.team_shift;
     const int member = thread_index() & (team - 1);
     const int64_t number =

@@ -35,6 +35,7 @@ template <int DTYPE>
 DEVICE_CALL uint64_t find_answer(Row row, Measure measure, Priority cut, uint64_t target,
                                  uint64_t whole) {
     row.dtype = DTYPE;
+    row.lean = NULL;
     return target ? row_select(&row, measure, target, cut, whole)
                   : row_total(&row, measure, cut, false);
 }

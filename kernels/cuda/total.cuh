@@ -3,6 +3,7 @@
 #define SAMPLER_CUDA_TOTAL_CUH
 
 #include "histogram.cuh"
+#include "lean_row.cuh"
 #include "shortlist.cuh"
 
 template <int DTYPE>
@@ -106,6 +107,9 @@ DEVICE bool suits_list(const Measure *measure, bool for_draw) {
 }
 
 INLINE uint64_t backend_total(Row *row, Measure measure, Priority cut, bool is_kept_set) {
+    if (row->lean) return give_up(row->lean);
+    if (!has_clusters() && cut == KEEP_ALL && is_plain_weight(measure) && on_chip()->gathered_total)
+        return on_chip()->gathered_total;
     const bool for_draw = is_kept_set && strip(OUT_TOKENS)->given;
     if (suits_list(&measure, for_draw)) {
         if (cut > KEEP_ALL && !is_sorted(cut)) FOR_DTYPE(row, try_to_list, cut, row->max);

@@ -66,6 +66,17 @@ DEVICE Slice slice_of(const Strip *strip, int index, int vectors) {
     return slice;
 }
 
+// The same for all of a packed row, in few instructions.
+template <int DTYPE>
+DEVICE Slice whole_slice(const char *data, int length) {
+    constexpr uint32_t SIZE = Vector<DTYPE>::SIZE;
+    const uint32_t skew = (uintptr_t)data % VECTOR_BYTES;
+    const uint32_t lead = skew / (VECTOR_BYTES / SIZE);
+    const int first_whole = skew > 0;
+    const int wholes = larger(0, (int)((length + lead) / SIZE) - first_whole);
+    return Slice{data - skew, VECTOR_BYTES / SIZE, -(int)lead, length, (int)((length + lead + SIZE - 1) / SIZE), first_whole, wholes, DTYPE};
+}
+
 DEVICE bool is_below(int value, int end) { return (uint32_t)value < (uint32_t)end; }
 DEVICE bool is_whole(const Slice *slice, int vector) {
     return is_below(vector - slice->first_whole, slice->wholes);
@@ -116,12 +127,18 @@ DEVICE_CALL uint4 fetch_each(const char *address, int64_t step, int dtype, int i
                      bits[6] | bits[7] << 16};
 }
 
+// For a vector that is not whole.
 template <int DTYPE>
-DEVICE uint4 fetch(const Slice *slice, int vector) {
-    if (is_whole(slice, vector)) return load_16_bytes(whole_address(slice, vector));
+DEVICE uint4 fetch_partial(const Slice *slice, int vector) {
     return fetch_each<DTYPE>(slice->origin + slice->step * vector * Vector<DTYPE>::SIZE,
                              slice->step, slice->dtype, vector_id<DTYPE>(slice, vector),
                              slice->length);
+}
+
+template <int DTYPE>
+DEVICE uint4 fetch(const Slice *slice, int vector) {
+    return is_whole(slice, vector) ? load_16_bytes(whole_address(slice, vector))
+                                   : fetch_partial<DTYPE>(slice, vector);
 }
 
 template <int DTYPE>
@@ -138,6 +155,37 @@ DEVICE Vector<DTYPE> unpack(uint4 raw) {
             values.at[i] = hardware_float16_value((uint16_t)(words[i / 2] >> (i % 2 * 16)));
     }
     return values;
+}
+
+template <int DTYPE>
+DEVICE float largest_of(Vector<DTYPE> values) {
+    float max = values.at[0];
+    UNROLL
+    for (int i = 1; i < Vector<DTYPE>::SIZE; i++) max = max_keeping_nan(max, values.at[i]);
+    return max;
+}
+
+// A running maximum as a word of the row's dtype, which for 16 bits is a pair. Takes in a vector.
+template <int DTYPE>
+DEVICE uint32_t largest_word(uint32_t word, uint4 raw) {
+    const uint32_t words[4] = {raw.x, raw.y, raw.z, raw.w};
+    UNROLL
+    for (uint32_t each : words)
+        word = DTYPE == SAMPLER_FLOAT32   ? bits_of(max_keeping_nan(float_of(word), float_of(each)))
+               : DTYPE == SAMPLER_FLOAT16 ? max_float16_pairs(word, each)
+                                          : max_bfloat16_pairs(word, each);
+    return word;
+}
+
+template <int DTYPE>
+DEVICE float largest_of_word(uint32_t word) {
+    const Vector<DTYPE> values = unpack<DTYPE>(uint4{word, word, word, word});
+    return DTYPE == SAMPLER_FLOAT32 ? values.at[0] : max_keeping_nan(values.at[0], values.at[1]);
+}
+
+template <int DTYPE>
+DEVICE float vector_max(uint4 raw) {
+    return largest_of_word<DTYPE>(largest_word<DTYPE>(padding_vector<DTYPE>().x, raw));
 }
 
 template <int DTYPE>

@@ -109,6 +109,13 @@ DEVICE void scatter_list(const Output *output, Priority cut) {
 }
 
 INLINE void backend_write(Row *row, const Output *output, Priority cut) {
+    if (Meeting *meeting = has_clusters() ? NULL : on_chip()->meeting) {
+        if (thread_index() == 0) {
+            meeting->output = *output;
+            meeting->cut = cut;
+        }
+        return;
+    }
     // The list does not tell 0.0 from -0.0.
     const bool may_copy_zero =
         output->kind == OUTPUT_LOGITS && priority_value(cut) <= 0.0F && row->max >= 0.0F;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <memory>
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp)
 extern "C" __attribute__((visibility("hidden"))) const char __ehdr_start[], _end[];
@@ -13,8 +14,9 @@ extern "C" __attribute__((visibility("hidden"))) const char __ehdr_start[], _end
 namespace emulator {
 namespace {
 
-// Larger allocations are checked for bounds only: a history costs 48 times the memory it is of.
-constexpr size_t LARGEST_WATCHED_ALLOCATION = 64 << 10;
+// Larger allocations are checked for bounds only: a history costs 48 times the memory it is of. This
+// is a few rows of any vocabulary, and all the meetings of any card.
+constexpr size_t LARGEST_WATCHED_ALLOCATION = 2 << 20;
 
 enum Kind { READ, WRITE, ATOMIC, KINDS };
 const char *const KIND_NAMES[] = {"read", "write", "atomic"};
@@ -27,7 +29,7 @@ struct Access {
 };
 
 // Who made an access, and how many barriers they had passed. It may stand for several threads.
-enum Scope { NOBODY, ONE_THREAD, ONE_WARP, ONE_BLOCK, ONE_CLUSTER, WHOLE_GRID };
+enum Scope { NOBODY, ONE_THREAD, ONE_WARP, ONE_BLOCK, ONE_CLUSTER, WHOLE_GRID, MAILED };
 struct Stamp {
     uint32_t code; // its offset in this library
     uint32_t block;
@@ -39,7 +41,16 @@ struct History {
 };
 
 std::vector<History> shared_histories; // a byte each, for all blocks of the cluster
-std::map<const Allocation *, std::vector<History>> global_histories;
+// From calloc, so that only the pages that are used cost anything.
+std::map<const Allocation *, std::unique_ptr<History, decltype(&free)>> global_histories;
+
+// A block's ticket, and when it was taken.
+struct Ticket {
+    const void *counter;
+    int thread;
+    uint32_t block_barriers;
+};
+std::map<uint32_t, Ticket> tickets; // by block
 
 struct Recent {
     uintptr_t begin, end;
@@ -71,14 +82,26 @@ Scope common_scope(const Stamp &earlier, const Stamp &now) {
     return std::max(scope, (Scope)earlier.scope);
 }
 
+// Whether the earlier access came before its block's ticket, and this one after the last ticket of
+// the same counter. A stamp of several blocks is judged by the last of them.
+bool tickets_order(const Stamp &earlier, const Stamp &now) {
+    if (!running.thread->block->took_last_ticket || !tickets.count(earlier.block)) return false;
+    const Ticket &theirs = tickets.at(earlier.block);
+    const Ticket &ours = tickets.at(now.block);
+    return theirs.counter == ours.counter && earlier.block_barriers < theirs.block_barriers &&
+           (now.block_barriers > ours.block_barriers || now.thread == ours.thread);
+}
+
 // Shuffles and votes order no memory.
 bool comes_before(const Stamp &earlier, const Stamp &now) {
     if (earlier.scope == NOBODY) return true;
+    if (earlier.scope == MAILED) return running.thread->has_mail;
     Scope scope = common_scope(earlier, now);
     return scope == ONE_THREAD ||
            (scope <= ONE_BLOCK && earlier.block_barriers != now.block_barriers) ||
            (scope <= ONE_WARP && earlier.warp_barriers != now.warp_barriers) ||
-           (scope <= ONE_CLUSTER && earlier.cluster_arrivals < running.thread->cluster_waits);
+           (scope <= ONE_CLUSTER && earlier.cluster_arrivals < running.thread->cluster_waits) ||
+           (scope == WHOLE_GRID && tickets_order(earlier, now));
 }
 
 [[noreturn]] void bad_access(const Access &access, const std::string &why) {
@@ -161,13 +184,14 @@ __attribute__((noinline)) void find_allocation(const Access &access) {
     const Allocation *allocation = allocation_at(access.address);
     recent = {allocation->begin, allocation->end, nullptr};
     if (settings.find_races && recent.end - recent.begin <= LARGEST_WATCHED_ALLOCATION) {
-        std::vector<History> &histories = global_histories[allocation];
-        histories.resize(recent.end - recent.begin);
-        recent.histories = histories.data();
+        auto &histories = global_histories.try_emplace(allocation, nullptr, free).first->second;
+        if (!histories) histories.reset((History *)calloc(recent.end - recent.begin + 1, sizeof(History)));
+        recent.histories = histories.get();
     }
 }
 
 void check_global(const Access &access) {
+    if (!running.thread->may_reach_memory) bad_access(access, "while an earlier launch may still run");
     if (access.address < recent.begin || access.address + access.bytes > recent.end)
         find_allocation(access);
     (access.kind == READ ? counters.bytes_read : counters.bytes_written) += (int64_t)access.bytes;
@@ -201,6 +225,7 @@ inline __attribute__((always_inline)) void check(const void *pointer, size_t byt
 
 void forget_global_accesses() {
     global_histories.clear();
+    tickets.clear();
     recent = {};
 }
 
@@ -209,6 +234,25 @@ void forget_shared_accesses() {
     size_t count = running.grid->cluster_blocks * running.grid->shared_bytes;
     if (shared_histories.size() < count) shared_histories.resize(count);
     memset((void *)shared_histories.data(), 0, count * sizeof(History));
+}
+
+void check_mail(const void *place, size_t bytes, const void *code) {
+    const Access access = {(uintptr_t)place, bytes, WRITE, code};
+    check_alignment(access);
+    if (!settings.find_races) return;
+    History *first = &shared_histories[access.address - (uintptr_t)running.shared_memory];
+    for (History *history = first; history < first + bytes; history++) {
+        for (const Stamp &earlier : history->last)
+            if (earlier.scope != NOBODY) bad_access(access, "by mail, to memory that was used before");
+        history->last[WRITE] = stamp_now(access);
+        history->last[WRITE].scope = MAILED;
+    }
+}
+
+void note_ticket(const void *counter, bool is_last) {
+    const Thread &thread = *running.thread;
+    tickets[thread.block->index] = {counter, thread.index, thread.block->barriers};
+    thread.block->took_last_ticket = is_last;
 }
 
 void check_atomic(const void *address, size_t bytes) {

@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstring>
 #include <map>
+#include <utility>
 
 namespace emulator {
 namespace {
@@ -22,6 +23,7 @@ int most_shared_bytes(const Model &model) {
 struct KernelLimits {
     size_t shared_bytes = 48 << 10;
     bool large_clusters = false;
+    bool is_loaded = false;
 };
 std::map<std::pair<int, const void *>, KernelLimits> kernel_limits; // by device and kernel
 
@@ -41,12 +43,22 @@ int set_context(const Model *current) {
 bool exists(int device) { return device >= 0 && device < DEVICE_COUNT; }
 cudaError_t no_such_device() { return refuse(cudaErrorInvalidDevice, "no such device"); }
 
+const cudaLaunchAttribute *attribute_of(const cudaLaunchConfig_t &config, cudaLaunchAttributeID id) {
+    for (unsigned i = 0; i < config.numAttrs; i++)
+        if (config.attrs[i].id == id) return &config.attrs[i];
+    return nullptr;
+}
+
 int cluster_blocks_of(const cudaLaunchConfig_t &config) {
-    if (config.numAttrs == 0) return 0;
-    auto size = config.attrs[0].val.clusterDim;
-    bool understood = config.numAttrs == 1 && size.x > 0 && size.y == 1 && size.z == 1 &&
-                      config.attrs[0].id == cudaLaunchAttributeClusterDimension;
-    return understood ? (int)size.x : -1;
+    const auto *cluster = attribute_of(config, cudaLaunchAttributeClusterDimension);
+    if (!cluster) return 0;
+    auto size = cluster->val.clusterDim;
+    return size.x > 0 && size.y == 1 && size.z == 1 ? (int)size.x : -1;
+}
+
+bool starts_early(const cudaLaunchConfig_t &config) {
+    const auto *early = attribute_of(config, cudaLaunchAttributeProgrammaticStreamSerialization);
+    return early && early->val.programmaticStreamSerializationAllowed;
 }
 
 cudaError_t check_shape(const cudaLaunchConfig_t &config, const void *kernel) {
@@ -65,7 +77,8 @@ cudaError_t check_shape(const cudaLaunchConfig_t &config, const void *kernel) {
                            config.dynamicSmemBytes, limits.shared_bytes));
     int cluster = cluster_blocks_of(config);
     int largest = std::min(model.largest_cluster, limits.large_clusters ? 16 : PORTABLE_CLUSTER);
-    if (cluster < 0) return refuse(cudaErrorInvalidValue, "bad launch attributes");
+    if (cluster < 0 || (starts_early(config) && model.major < 9))
+        return refuse(cudaErrorInvalidValue, "bad launch attributes");
     if (cluster > largest)
         return refuse(cudaErrorInvalidClusterSize,
                       text("a cluster of %d blocks, but this kernel may have %d on the %s", cluster,
@@ -142,8 +155,14 @@ cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int dev
     case cudaDevAttrMaxSharedMemoryPerMultiprocessor: *value = model.shared_kilobytes << 10; break;
     case cudaDevAttrMaxSharedMemoryPerBlockOptin: *value = most_shared_bytes(model); break;
     case cudaDevAttrReservedSharedMemoryPerBlock: *value = model.reserved_shared_bytes(); break;
-    case cudaDevAttrClusterLaunch: *value = model.largest_cluster > 0; break;
     }
+    return cudaSuccess;
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attributes, const void *kernel) {
+    Locked locked(runtime_lock);
+    kernel_limits[{current_device(), kernel}].is_loaded = true;
+    attributes->numRegs = REGISTERS;
     return cudaSuccess;
 }
 
@@ -151,6 +170,7 @@ cudaError_t cudaFuncSetAttribute(const void *kernel, cudaFuncAttribute attribute
     Locked locked(runtime_lock);
     const Model &model = MODELS[current_device()];
     KernelLimits &limits = kernel_limits[{current_device(), kernel}];
+    limits.is_loaded = true;
     if (attribute == cudaFuncAttributeNonPortableClusterSizeAllowed) {
         if (model.largest_cluster == 0)
             return refuse(cudaErrorInvalidValue, text("the %s has no clusters", model.name));
@@ -181,6 +201,10 @@ cudaError_t cudaOccupancyMaxActiveClusters(int *clusters, const void *kernel,
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *kernel, void **args) {
     Locked locked(runtime_lock);
     if (cudaError_t error = check_shape(*config, kernel)) return error;
+    if (settings.largest_launched_cluster > 0 && cluster_blocks_of(*config) > settings.largest_launched_cluster)
+        return refuse(cudaErrorInvalidClusterSize, "a cluster too large for the stream");
+    // CUDA loads a kernel when it is first needed, and may then wait for the GPU.
+    counters.waits += !std::exchange(kernel_limits[{current_device(), kernel}].is_loaded, true);
     if (PARAMETER_BYTES > MOST_PARAMETER_BYTES)
         return refuse(cudaErrorInvalidValue, "the kernel's parameter is too large");
     const char *parameter = (const char *)args[0];
@@ -190,9 +214,11 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *ke
                  std::max(cluster_blocks_of(*config), 1),
                  config->dynamicSmemBytes,
                  (void (*)(const void *))kernel,
-                 {parameter, parameter + PARAMETER_BYTES}};
+                 {parameter, parameter + PARAMETER_BYTES},
+ starts_early(*config)};
     counters.launches++;
     counters.blocks = grid.blocks;
+    counters.threads = grid.threads;
     counters.cluster_blocks = grid.cluster_blocks;
     return enqueue(
         config->stream, Timing::late,

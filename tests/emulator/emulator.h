@@ -35,6 +35,7 @@ struct Settings {
     int64_t find_races = 1;
     int64_t device_bytes = int64_t{16} << 30; // no one allocation may be larger
     int64_t driver_version = CUDART_VERSION;
+    int64_t largest_launched_cluster = 0; // where less than the card says, as in a green context
     int64_t runs_machine_code = 0;
     int64_t cold_code = 0; // for its timing: no instruction is in a multiprocessor's caches
     int64_t removed_barrier_line = 0;
@@ -42,7 +43,7 @@ struct Settings {
 };
 
 struct Counters {
-    int64_t launches, blocks, cluster_blocks; // the last two are the last launch's
+    int64_t launches, blocks, threads, cluster_blocks; // the last three are the last launch's
     int64_t bytes_read, bytes_read_16_at_a_time, bytes_written; // by kernels, of global memory
     int64_t block_barriers, cluster_barriers;                   // the most that a thread passed
     int64_t waits, copies, pinned_buffers;
@@ -121,6 +122,7 @@ struct Grid {
     size_t shared_bytes;
     void (*kernel)(const void *parameter);
     std::vector<char> parameter;
+    bool starts_early = false;
 };
 
 void run_grid(const Grid &grid);

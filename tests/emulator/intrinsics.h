@@ -30,6 +30,13 @@ struct alignas(8) uint2 {
     uint32_t x, y;
 };
 
+using emulator::announce_start;
+using emulator::await_earlier_launch;
+using emulator::await_mail;
+using emulator::block_threads;
+using emulator::has_clusters;
+using emulator::leave_block;
+using emulator::open_mailbox;
 using emulator::block_index;
 using emulator::block_memory;
 using emulator::thread_index;
@@ -113,6 +120,20 @@ DEVICE uint64_t atomic_min(uint64_t *target, uint64_t value) {
     return atomic_update(target, [=](uint64_t old) { return old < value ? old : value; });
 }
 
+DEVICE void atomic_add(uint64_t *target, uint64_t value) {
+    atomic_update(target, [=](uint64_t old) { return old + value; });
+}
+DEVICE uint32_t take_ticket(uint32_t *counter, uint32_t last) {
+    const uint32_t ticket = atomic_update(counter, [=](uint32_t old) { return old >= last ? 0 : old + 1; });
+    emulator::note_ticket(counter, ticket == last);
+    return ticket;
+}
+
+DEVICE void await_starts(emulator::Site site = emulator::caller()) { meet(emulator::Stop::starts, site); }
+DEVICE void send(float *place, float value, uint64_t *mailbox) {
+    unwatched_write(emulator::post(place, sizeof value, mailbox), value);
+}
+
 DEVICE uint4 load_16_bytes(const void *address) {
     emulator::check_vector_access(address, 16, false);
     return unwatched_read<uint4>(address);
@@ -152,7 +173,6 @@ DEVICE float hardware_exp2(float exponent) {
     return nextafterf(nextafterf(power, away), away);
 }
 
-#define HAS_PAIR_MAX
 template <typename Value>
 DEVICE uint32_t max_pairs(uint32_t a, uint32_t b, Value value_of) {
     uint32_t pair = 0;
@@ -176,6 +196,7 @@ DEVICE int floor_to_integer(float value) {
 }
 
 DEVICE int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
+DEVICE int highest_bit_of_word(uint32_t bits) { return 31 - __builtin_clz(bits); }
 DEVICE int lowest_bit(uint32_t bits) { return __builtin_ffs((int)bits) - 1; }
 
 // As on a GPU, all threads read one copy of the parameter, and none may write to it.

@@ -27,7 +27,7 @@ def int64_fields(names):
 
 class Settings(ctypes.Structure):
     _fields_ = (
-        *int64_fields("order find_races device_bytes driver_version"),
+        *int64_fields("order find_races device_bytes driver_version largest_launched_cluster"),
         *int64_fields("runs_machine_code cold_code removed_barrier_line"),
         ("removed_barrier_file", ctypes.c_char * 256),
     )
@@ -35,7 +35,7 @@ class Settings(ctypes.Structure):
 
 class Counters(ctypes.Structure):
     _fields_ = int64_fields(
-        "launches blocks cluster_blocks bytes_read bytes_read_16_at_a_time bytes_written "
+        "launches blocks threads cluster_blocks bytes_read bytes_read_16_at_a_time bytes_written "
         "block_barriers cluster_barriers waits copies pinned_buffers allocations events contexts "
         "low_bound high_bound whole_total whole_totals early_draws"
     )

@@ -2,6 +2,8 @@
 // runs as far ahead of the others as its barriers allow, which is the order that shows most faults.
 #include "threads.h"
 
+#include "cards.h"
+
 #include <algorithm>
 #include <cfenv>
 #include <cstdarg>
@@ -88,7 +90,7 @@ void in_order(int count, Action action) {
 Thread *threads_of(int peer) { return threads + (ptrdiff_t)peer * MOST_THREADS; }
 
 std::string describe_stop(const Thread &thread) {
-    const char *names[] = {"exit",    "block barrier", "cluster barrier", "warp barrier",
+    const char *names[] = {"exit",    "block barrier", "cluster barrier", "wait for starts", "wait for mail", "warp barrier",
                            "shuffle", "ballot",        "warp_max",        "warp_sum"};
     const char *slash = strrchr(thread.site.file, '/');
     std::string who = text("thread %d of block %u", thread.index, thread.block->index);
@@ -132,21 +134,27 @@ void run_warp(Thread *lanes) {
     }
 }
 
+bool has_left(const Thread &thread) { return thread.has_left && thread.stop == Stop::exit; }
+
 // Returns once the block has exited or waits for other blocks.
 void run_block(int peer) {
     Block &block = running.blocks[peer];
     Thread *own = threads_of(peer);
     for (;;) {
-        in_order(running.grid->threads / WARP,
-                 [&](int warp) { run_warp(own + (ptrdiff_t)warp * WARP); });
+        in_order(running.grid->threads / WARP, [&](int warp) {
+            Thread *lanes = own + (ptrdiff_t)warp * WARP;
+            if (!has_left(*lanes)) run_warp(lanes);
+        });
         for (int first = WARP; first < running.grid->threads; first += WARP)
-            require_same_stop(own[0], own[first]);
+            if (!has_left(own[first])) require_same_stop(own[0], own[first]);
         if (own->stop != Stop::block_barrier) break;
         block.barriers++;
     }
     block.exited = own->stop == Stop::exit;
     counters.block_barriers = std::max<int64_t>(counters.block_barriers, block.barriers);
     counters.cluster_barriers = std::max<int64_t>(counters.cluster_barriers, own->cluster_arrivals);
+    if (block.exited && block.bytes_due != 0)
+        throw Fault{text("block %u exited while mail was on its way to it", block.index)};
     if (block.exited && own->cluster_waits < block.waits_needed_to_exit)
         throw Fault{text("block %u exited while a peer could still be using its shared memory",
                          block.index)};
@@ -155,7 +163,7 @@ void run_block(int peer) {
 void start_block(int peer, uint32_t index) {
     const Grid &grid = *running.grid;
     Block &block = running.blocks[peer];
-    block = {index, running.shared_memory + peer * SHARED_STRIDE, 0, 0, false};
+    block = {index, running.shared_memory + peer * SHARED_STRIDE, 0, 0, false, nullptr, 0, false};
     if (__asan_poison_memory_region) {
         __asan_poison_memory_region(block.memory, SHARED_STRIDE);
         __asan_unpoison_memory_region(block.memory, grid.shared_bytes);
@@ -168,8 +176,32 @@ void start_block(int peer, uint32_t index) {
         thread.block = &block;
         thread.index = i;
         thread.cluster_arrivals = thread.cluster_waits = thread.warp_barriers = 0;
-        thread.wrote_to_peer = false;
+        thread.wrote_to_peer = thread.has_announced = thread.knows_peers_started = false;
+        thread.has_mail = thread.has_left = false;
+        thread.may_reach_memory = !grid.starts_early;
     }
+}
+
+bool have_all_announced() {
+    for (int peer = 0; peer < running.grid->cluster_blocks; peer++)
+        if (!std::all_of(threads_of(peer), threads_of(peer) + running.grid->threads,
+                         [](const Thread &thread) { return thread.has_announced; }))
+            return false;
+    return true;
+}
+
+// Runs the blocks that have what they wait for, other than a cluster barrier. Says if any did.
+bool run_woken_blocks() {
+    bool any = false;
+    in_order(running.grid->cluster_blocks, [&](int peer) {
+        const Stop stop = threads_of(peer)->stop;
+        if (stop == Stop::starts ? !have_all_announced()
+                                 : stop != Stop::mail || running.blocks[peer].bytes_due != 0)
+            return;
+        any = true;
+        run_block(peer);
+    });
+    return any;
 }
 
 // Lets the blocks that wait go on, if every thread of the cluster has arrived. Says if any did.
@@ -179,6 +211,7 @@ bool pass_cluster_barrier() {
     for (int peer = 0; peer < grid.cluster_blocks; peer++)
         if (!running.blocks[peer].exited) waiting = threads_of(peer);
     if (!waiting) return false;
+    if (waiting->stop != Stop::cluster_barrier) throw Fault{describe_stop(*waiting) + " for ever"};
     uint32_t needed = waiting->cluster_waits + 1;
     for (int peer = 0; peer < grid.cluster_blocks; peer++) {
         for (Thread *thread = threads_of(peer); thread < threads_of(peer) + grid.threads;
@@ -198,6 +231,8 @@ void run_cluster(uint32_t first_block) {
         in_order(running.grid->cluster_blocks, [](int peer) {
             if (!running.blocks[peer].exited) run_block(peer);
         });
+        while (run_woken_blocks()) {
+        }
     } while (pass_cluster_barrier());
 }
 
@@ -219,10 +254,11 @@ void run_grid(const Grid &grid) {
     std::fegetenv(&host_environment);
     std::fesetenv(FE_DFL_ENV);
     try {
-        uint32_t clusters = grid.blocks / grid.cluster_blocks;
-        bool backwards = settings.order % 2 == 0;
-        for (uint32_t i = 0; i < clusters; i++)
-            run_cluster((backwards ? clusters - 1 - i : i) * grid.cluster_blocks);
+        std::vector<uint32_t> clusters(grid.blocks / grid.cluster_blocks);
+        std::iota(clusters.begin(), clusters.end(), 0);
+        if (settings.order == ORDER_REVERSE) std::reverse(clusters.begin(), clusters.end());
+        if (settings.order >= 0) std::shuffle(clusters.begin(), clusters.end(), shuffler);
+        for (uint32_t cluster : clusters) run_cluster(cluster * grid.cluster_blocks);
     } catch (const Fault &fault) {
         record_fault(fault.what());
         thread_fault[0] = '\0';
@@ -248,6 +284,8 @@ void require(bool holds, const char *otherwise) {
 }
 
 int thread_index() { return running.thread->index; }
+int block_threads() { return running.grid->threads; }
+bool has_clusters() { return MODELS[running.grid->device].largest_cluster > 0; }
 uint32_t block_index() { return running.thread->block->index; }
 uint32_t cluster_index() { return block_index() / running.grid->cluster_blocks; }
 char *block_memory() { return running.thread->block->memory; }
@@ -262,6 +300,8 @@ uint32_t meet(Stop stop, Site site, uint32_t value, int lane) {
     thread.value = value;
     thread.source_lane = lane;
     switch_to(scheduler_point, thread.resume_point);
+    thread.knows_peers_started |= stop == Stop::starts;
+    thread.has_mail |= stop == Stop::mail;
     return thread.value;
 }
 
@@ -273,6 +313,39 @@ void cluster_arrive(Site site) {
     if (is_removed(site)) return;
     if (thread.cluster_arrivals++ != thread.cluster_waits)
         fail("two cluster arrivals with no wait between, at %s:%d", site.file, site.line);
+}
+
+void await_earlier_launch(Site site) { running.thread->may_reach_memory |= !is_removed(site); }
+
+void leave_block() { running.thread->has_left = true; }
+
+void announce_start() {
+    require(running.grid->cluster_blocks > 1, "a cluster barrier in a launch with no cluster");
+    running.thread->has_announced = true;
+}
+
+void open_mailbox(uint64_t *mailbox, int bytes) {
+    Block &block = *running.thread->block;
+    require(!running.thread->has_announced, "a mailbox is opened after its peers may send");
+    require(&block == running.blocks && !block.mailbox, "only the first block opens a mailbox, once");
+    *mailbox = 0; // so that any other use of these bytes is a race
+    block.mailbox = mailbox;
+    block.bytes_due = bytes;
+}
+
+void *post(void *place, size_t bytes, const uint64_t *mailbox) {
+    Block &first = running.blocks[0];
+    require(running.thread->knows_peers_started, "mail to a block that may not have started");
+    require(peer_address(mailbox, 0) == first.mailbox, "mail to a mailbox that is not open");
+    require((first.bytes_due -= (int)bytes) >= 0, "more mail than the mailbox expects");
+    check_mail(peer_address(place, 0), bytes, __builtin_return_address(0));
+    return peer_address(place, 0);
+}
+
+void await_mail(const uint64_t *mailbox, Site site) {
+    require(mailbox == running.thread->block->mailbox && running.thread->knows_peers_started,
+            "a wait for a mailbox that may not be open");
+    meet(Stop::mail, site);
 }
 
 bool wrote_to_peer() { return running.thread->wrote_to_peer; }

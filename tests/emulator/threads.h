@@ -19,6 +19,9 @@ struct Block {
     uint32_t barriers;             // passed
     uint32_t waits_needed_to_exit; // for the last access by a peer to be over
     bool exited;
+    const uint64_t *mailbox; // NULL until it is opened
+    int bytes_due;
+    bool took_last_ticket;
 };
 
 struct Thread {
@@ -28,6 +31,7 @@ struct Thread {
     int index;
     uint32_t cluster_arrivals, cluster_waits, warp_barriers;
     bool wrote_to_peer;
+    bool may_reach_memory, has_announced, knows_peers_started, has_mail, has_left;
     Stop stop;
     Site site;
     uint32_t value; // given to a warp operation, then its result
@@ -55,6 +59,8 @@ inline bool is_device_code() {
 // Ends the kernel with a fault of the running thread.
 [[noreturn]] PRINTF_LIKE(1) void fail(const char *format, ...);
 
+// For a write to the first block's memory, which its threads may read once they have their mail.
+void check_mail(const void *place, size_t bytes, const void *code);
 void forget_global_accesses();
 void forget_shared_accesses();
 

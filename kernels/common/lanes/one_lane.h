@@ -16,7 +16,11 @@ INLINE Floats as_floats(Words words) { return float_of(words); }
 INLINE Floats floats_from_integers(Words words) { return (float)(int32_t)words; }
 // The upper half of each 64-bit product.
 INLINE Words multiply_high(Words words, uint32_t factor) {
+#ifdef __CUDACC__
+    return __umulhi(words, factor); // which nvcc joins with the lower half's multiplication
+#else
     return (uint32_t)((uint64_t)words * factor >> 32);
+#endif
 }
 INLINE uint32_t first_word(Words words) { return words; }
 INLINE Floats fused(Floats a, Floats b, Floats c) { return fmaf(a, b, c); }

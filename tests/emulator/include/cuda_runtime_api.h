@@ -23,6 +23,7 @@ typedef enum cudaError {
     cudaErrorIllegalState = 401,
     cudaErrorSymbolNotFound = 500,
     cudaErrorNotReady = 600,
+    cudaErrorLaunchOutOfResources = 701,
     cudaErrorLaunchFailure = 719,
     cudaErrorNotSupported = 801,
     cudaErrorStreamCaptureUnsupported = 900,
@@ -48,7 +49,6 @@ enum cudaDeviceAttr {
     cudaDevAttrMaxSharedMemoryPerMultiprocessor = 81,
     cudaDevAttrMaxSharedMemoryPerBlockOptin = 97,
     cudaDevAttrReservedSharedMemoryPerBlock = 111,
-    cudaDevAttrClusterLaunch = 120,
 };
 
 struct cudaDeviceProp {
@@ -89,6 +89,7 @@ enum cudaStreamCaptureMode {
     cudaStreamCaptureModeRelaxed = 2,
 };
 
+cudaError_t cudaStreamGetId(cudaStream_t handle, unsigned long long *id);
 cudaError_t cudaStreamSynchronize(cudaStream_t handle);
 cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned flags);
 cudaError_t cudaStreamIsCapturing(cudaStream_t handle, enum cudaStreamCaptureStatus *status);
@@ -159,7 +160,8 @@ enum cudaFuncAttribute {
     cudaFuncAttributeNonPortableClusterSizeAllowed = 14,
 };
 typedef enum cudaLaunchAttributeID {
-    cudaLaunchAttributeClusterDimension = 4
+    cudaLaunchAttributeClusterDimension = 4,
+    cudaLaunchAttributeProgrammaticStreamSerialization = 6,
 } cudaLaunchAttributeID;
 
 typedef struct {
@@ -168,6 +170,7 @@ typedef struct {
         struct {
             unsigned x, y, z;
         } clusterDim;
+        int programmaticStreamSerializationAllowed;
     } val;
 } cudaLaunchAttribute;
 
@@ -179,9 +182,12 @@ typedef struct {
     unsigned numAttrs;
 } cudaLaunchConfig_t;
 
+struct cudaFuncAttributes {
+    int numRegs;
+};
+
+cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const void *kernel);
 cudaError_t cudaFuncSetAttribute(const void *kernel, enum cudaFuncAttribute attribute, int value);
-cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, const void *kernel,
-                                                          int threads, size_t shared_bytes);
 cudaError_t cudaOccupancyMaxActiveClusters(int *clusters, const void *kernel,
                                            const cudaLaunchConfig_t *config);
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *kernel, void **args);

@@ -21,6 +21,7 @@
 namespace sass {
 
 constexpr int LANES = 32;
+constexpr uint32_t STACK_BYTES = 1024;
 using Mask = uint32_t;
 using Words = std::array<uint32_t, LANES>;
 using Wides = std::array<uint64_t, LANES>;
@@ -70,6 +71,7 @@ struct Warp {
     Words registers[REGISTERS];
     Mask predicates[PREDICATES];
     Mask convergence[AWAITS_WARP + 1]; // the lanes that each barrier waits for
+    std::vector<char> stacks; // lane after lane, once one is used
     int place = 0;
     Mask active = ~0U, alive = ~0U;
     std::vector<Fragment> parked;

@@ -21,6 +21,7 @@ void fill_bank_0(Machine &machine) {
         memcpy(&bank[offset], &value, sizeof value);
     };
     put(0x0, std::array<uint32_t, 6>{(uint32_t)grid.threads, 1, 1, grid.blocks, 1, 1});
+    put(0x28, STACK_BYTES);
     if (machine.program.architecture >= 90) {
         put(0x140, (uint32_t)(grid.cluster_blocks > 1));
         put(0x198, (uint64_t)CONSTANT_WINDOW << 32 | machine.parameter_start);
@@ -133,6 +134,8 @@ bool try_to_issue(Machine &machine, Warp &warp) {
                          (size_t)(&instruction - machine.program.code.data()) * INSTRUCTION_BYTES,
                          instruction.text.c_str())};
     }
+    static const char *T=getenv("TRACE"); //DEBUG
+    if (T && warp.block->index==0 && warp.index==atoi(T)) fprintf(stderr,"%5.0f %05zx %s%s\n",warp.now,(size_t)(&instruction - machine.program.code.data())*16,step.lanes?"":"~",instruction.text.c_str()); //DEBUG
     for (auto [board, cycles] : {std::pair{instruction.result_scoreboard, step.latency},
                                  std::pair{instruction.source_scoreboard, latency::SOURCE_READ}})
         if (board < SCOREBOARDS && step.lanes)

@@ -170,21 +170,20 @@ void load(Step &step) {
     access.finish(LOAD);
 }
 
-void write(Step &step, Access &access) {
-    for (size_t part = 0; part * 4 < access.bytes; part++) {
+void write(Step &step, const std::array<char *, LANES> &places, size_t bytes) {
+    for (size_t part = 0; part * 4 < bytes; part++) {
         const Words values = step.plain_words(1, (int)part);
         for_lanes(step.lanes, [&](int lane) {
-            memcpy(access.places[lane] + 4 * part, &values[lane],
-                   std::min<size_t>(access.bytes, 4));
+            memcpy(places[lane] + 4 * part, &values[lane], std::min<size_t>(bytes, 4));
         });
     }
-    access.finish(STORE);
 }
 
 template <Space space>
 void store(Step &step) {
     Access access(step, space, step.addresses(0), access_bytes(step));
-    write(step, access);
+    write(step, access.places, access.bytes);
+    access.finish(STORE);
 }
 
 uint64_t updated(const Step &step, uint64_t old, uint64_t value) {
@@ -212,6 +211,21 @@ void update(Step &step) {
     if (at > 0 && access.bytes == 8) step.set(at - 1, olds);
     if (at > 0) step.set(at - 1, each_lane([&](int lane) { return (uint32_t)olds[lane]; }));
     access.finish(ATOMIC);
+}
+
+// A thread's stack, where a compiler spills registers. It is as quick as shared memory.
+template <Kind kind>
+void use_stack(Step &step) {
+    const Wides offsets = step.addresses(kind == LOAD);
+    const size_t bytes = access_bytes(step);
+    step.warp.stacks.resize((size_t)LANES * STACK_BYTES);
+    std::array<char *, LANES> places = {};
+    for_lanes(step.lanes, [&](int lane) {
+        if (offsets[lane] + bytes > STACK_BYTES) throw Fault{"out of bounds in the stack"};
+        places[lane] = &step.warp.stacks[(size_t)lane * STACK_BYTES + offsets[lane]];
+    });
+    (kind == LOAD ? set_loaded : write)(step, places, bytes);
+    step.latency = latency::SHARED;
 }
 
 // Different addresses are served in turn. A uniform load has no scoreboard, and so waits itself.
@@ -281,7 +295,8 @@ void store_and_signal(Step &step) {
     const Wides addresses =
         each_lane([&](int lane) { return (uint64_t)SHARED_WINDOW << 32 | (uint32_t)both[lane]; });
     Access access(step, GENERIC, addresses, access_bytes(step));
-    write(step, access);
+    write(step, access.places, access.bytes);
+    access.finish(STORE);
     for_lanes(step.lanes, [&](int lane) {
         const auto mailbox = (uint32_t)((both[lane] >> 32) + step.operand(0).integer);
         deliver(step, mailbox_at(step, mailbox), 0, (int64_t)access.bytes, access.done);
@@ -325,6 +340,8 @@ const Opcodes MEMORY_OPCODES = {
     {"ST", SIZES SCOPES, NO_PIPE, store<GENERIC>},
     {"STG", SIZES SCOPES "EF", NO_PIPE, store<GLOBAL>},
     {"STS", SIZES, NO_PIPE, store<SHARED>},
+    {"LDL", SIZES "LU", NO_PIPE, use_stack<LOAD>},
+    {"STL", SIZES, NO_PIPE, use_stack<STORE>},
     {"ATOM RED", UPDATES SCOPES, NO_PIPE, update<GENERIC>},
     {"ATOMG REDG", UPDATES SCOPES, NO_PIPE, update<GLOBAL>},
     {"ATOMS", UPDATES "POPC", NO_PIPE, update<SHARED>},
