@@ -33,4 +33,45 @@ DEVICE int hot_vector(int number, int tiles, Layers layers) {
     return place < tiles ? (number - place * layers.count) * TILES + on_chip()->hot_tiles[place] : -1;
 }
 
+// A thread's few vectors, whose loads are all in flight at once.
+template <int COUNT>
+struct HeldVectors {
+    int vectors[COUNT];
+    uint4 raw[COUNT]; // of those that are whole
+    uint32_t wanted;  // a bit for each
+};
+
+template <int COUNT>
+DEVICE void hold(HeldVectors<COUNT> *held, int i, const Slice *slice, int vector, bool is_wanted) {
+    held->vectors[i] = vector;
+    held->wanted |= (uint32_t)is_wanted << i;
+    if (is_wanted & is_whole(slice, vector)) held->raw[i] = load_16_bytes(whole_address(slice, vector));
+}
+
+// Tests each vector by its largest logit, where that is quick to find.
+template <int DTYPE, int COUNT, typename Test>
+DEVICE void drop_unless(HeldVectors<COUNT> *held, const Slice *slice, Test may_matter) {
+    if (on_chip()->edited) return;
+    UNROLL
+    for (int i = 0; i < COUNT; i++)
+        held->wanted &= ~((uint32_t)(is_whole(slice, held->vectors[i]) & !may_matter(i, vector_max<DTYPE>(held->raw[i]))) << i);
+}
+
+// Few are left, so threads take theirs through one copy of the code, all at the same time.
+template <int DTYPE, int COUNT, typename Visit>
+DEVICE void visit_held(const HeldVectors<COUNT> *held, const Slice *slice, Visit visit) {
+    NO_UNROLL
+    for (uint32_t left = held->wanted; left; left &= left - 1) {
+        int vector = 0;
+        uint4 raw = {};
+        UNROLL
+        for (int i = COUNT - 1; i >= 0; i--) {
+            if (!(left >> i & 1)) continue;
+            vector = held->vectors[i];
+            raw = held->raw[i];
+        }
+        visit(vector, is_whole(slice, vector) ? raw : fetch_partial<DTYPE>(slice, vector));
+    }
+}
+
 #endif

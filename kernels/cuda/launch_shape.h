@@ -61,7 +61,7 @@ typedef enum {
     STAGE_WRITE,
 } Stage;
 
-// The settings that the lean path serves.
+// The settings that the lean path serves. The integers start with top_k.
 #define LEAN_SETTINGS(X) X(TEMPERATURE) X(TOP_P) X(MIN_P) X(TOP_K) X(SEED) X(OFFSET)
 #define AS_LEAN_PLACE(ID) LEAN_##ID,
 enum { LEAN_SETTINGS(AS_LEAN_PLACE) LEAN_SETTING_COUNT };
@@ -78,14 +78,23 @@ HOST_INLINE Layers layers_of(int vectors) {
     return layers;
 }
 
-// All that the lean path reads of a job whose settings are scalars, ready to use. Each line of the
-// parameter costs a wait, and the first two suffice.
+// A setting that differs by row.
+typedef struct {
+    int64_t place; // an address, or an offset from the start of the job's words
+    int32_t stride;
+    uint8_t dtype;
+    bool given, is_inline, by_slot;
+} LeanArray;
+
+// What the lean path reads of a job, ready to use. Each line of the parameter costs a wait, and where
+// settings are scalars the first two suffice.
 typedef struct {
     const char *logits; // of the launch's first row, as `tokens` is
     int64_t logits_stride;
     int length;
     Layers layers;
     bool has_arrays;  // among its settings
+    bool has_slots;
     bool may_weigh;   // some row may need a rough total
     bool takes_fingerprint;
     bool seed_per_row;
@@ -96,6 +105,7 @@ typedef struct {
     char *tokens;
     int64_t tokens_stride;
     Setting settings[LEAN_SETTING_COUNT];
+    LeanArray arrays[LEAN_SETTING_COUNT];
 } LeanJob;
 
 typedef struct {

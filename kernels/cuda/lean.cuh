@@ -49,22 +49,52 @@ DEVICE void fill_lean_task(Task *task, const LeanJob *lean, uint32_t row) {
 #undef AS_READ
 }
 
+// One copy of the conversions, for the rarer dtypes.
+DEVICE_CALL Number fetch_number(const char *address, int dtype, bool is_real) {
+    Number number;
+    if (is_real)
+        number.real = read_double(address, dtype);
+    else
+        number.integer = read_integer(address, dtype);
+    return number;
+}
+
 // A warp to each setting, so that their trips to memory overlap. The last warps have the fewest
 // tiles. A barrier must follow.
-DEVICE void read_lean_settings(const Launch *launch, uint32_t row) {
+DEVICE void read_lean_settings(const Launch *launch, const Job *rules, uint32_t row) {
     static_assert((int)LEAN_SETTING_COUNT <= WARPS, "a warp to each");
-    const Job *job = &launch->job;
     OnChip *chip = on_chip();
     if (lane_index() > 0 || warp_index() >= WARPS) return;
-    const int64_t number = launch->first_row + row;
-    RowIndex index = {number, {number, 0, 0, 0}, number, number};
-    const bool mapped = map_row(job, &index);
+    const int place = (WARPS - 1 - warp_index()) % LEAN_SETTING_COUNT;
+    const LeanArray array = launch->lean.arrays[place];
+    const bool is_real = place < LEAN_TOP_K;
     bool in_range = true;
-#define AS_TURN(ID)                                                                                \
-    if (warp_index() == WARPS - 1 - LEAN_##ID && !(in_range = fill_task(&chip->task, job, ARG_##ID, &index, mapped))) \
-        chip->task.settings[ARG_##ID] = launch->lean.settings[LEAN_##ID];
-    LEAN_SETTINGS(AS_TURN)
-#undef AS_TURN
+    int64_t index = row;
+    if (launch->lean.has_slots) {
+        const int64_t number = launch->first_row + row;
+        RowIndex mapped = {number, {number, 0, 0, 0}, number, number};
+        in_range = map_row(&launch->job, &mapped);
+        if (array.by_slot) index = mapped.slot;
+    }
+    const bool is_read = array.given && in_range && warp_index() >= WARPS - LEAN_SETTING_COUNT;
+    const char *address = (array.is_inline ? (const char *)launch->job.words + array.place : (const char *)array.place) + index * array.stride;
+    Number number = {};
+    if (is_read && array.dtype == SAMPLER_INT64 && !is_real)
+        number.integer = read_integer(address, SAMPLER_INT64);
+    else if (is_read && array.dtype == SAMPLER_INT32 && !is_real)
+        number.integer = read_integer(address, SAMPLER_INT32);
+    else if (is_read && array.dtype == SAMPLER_FLOAT32)
+        number.real = read_float(address, SAMPLER_FLOAT32);
+    else if (is_read)
+        number = fetch_number(address, array.dtype, is_real);
+    number.integer = read_once(number.integer);
+#define AS_CASE(ID)                                                                                \
+    if (warp_index() == WARPS - 1 - LEAN_##ID) {                                                   \
+        in_range &= !is_read || number_in_range(rules, ARG_##ID, number);                          \
+        chip->task.settings[ARG_##ID] = is_read && in_range ? setting_of(ARG_##ID, number) : launch->lean.settings[LEAN_##ID]; \
+    }
+    LEAN_SETTINGS(AS_CASE)
+#undef AS_CASE
     chip->is_in_range[warp_index()] = in_range;
 }
 
@@ -177,18 +207,19 @@ DEVICE bool run_lean(const Launch *launch) {
             open_mailbox(&on_chip()->mailbox, (int)(TILES * sizeof(float) + lean_share_count(launch) * sizeof(RoughShare)));
         announce_start();
     }
-    if (given->has_arrays && (may_go_on || given->may_weigh)) read_lean_settings(launch, row);
-    if (may_go_on) prepare_lean_list<DTYPE>(given, &slice);
     Job job;
     Task task;
     fill_lean_job(&job, given);
+    if (given->has_arrays && (may_go_on || given->may_weigh)) read_lean_settings(launch, &job, row);
+    if (may_go_on) prepare_lean_list<DTYPE>(given, &slice);
     const int end = (part + 1) * block_tiles;
     if (is_in_cluster(launch)) await_starts();
     if (given->may_weigh) {
         if (given->has_arrays) block_sync(); // the settings are written before any is read
         fill_lean_task(&task, given, row);
         const Filters filters = active_filters(&job, task.settings);
-        hand_over_share(launch, part, share_of_warp(scan_tiles<DTYPE, true>(launch, &slice, tile, end, &batch, rough_scale_for(&filters))));
+        const Rough rough = scan_tiles<DTYPE, true>(launch, &slice, tile, end, &batch, rough_scale_for(&filters));
+        hand_over_share(launch, part, rough.scale > 0.0F ? share_of_warp(rough) : RoughShare{});
     } else {
         scan_tiles<DTYPE, false>(launch, &slice, tile, end, &batch, 0.0F);
     }

@@ -25,7 +25,9 @@ static inline bool is_lean(const Job *job) {
                     filters_of_all_rows(job).top_k <= LARGEST_LEAN_K;
     FOR_EACH_ARRAY (job, word) {
         const int id = array_at(job, word)->id;
-        is_plain &= is_lean_setting(id) || id == ARG_SLOTS || id == ARG_LOGITS || id == OUT_TOKENS;
+        const int64_t stride = array_at(job, word)->stride[0];
+        is_plain &= (is_lean_setting(id) && stride == (int32_t)stride) || id == ARG_SLOTS ||
+                    id == ARG_LOGITS || id == OUT_TOKENS;
     }
     FOR_EACH_SCALAR (job, word) {
         const int id = (int)scalar_at(job, word)->id;
@@ -42,6 +44,13 @@ static inline bool may_weigh_whole_row(const Job *job) {
     return top_p_weighs_whole_row(&filters);
 }
 
+static inline LeanArray lean_array_of(const Job *job, int id, int64_t first_row) {
+    if (!job_has_array(job, id)) return LeanArray{};
+    const Operand *array = job_array(job, id);
+    return LeanArray{array->offset + (array->by_slot ? 0 : first_row * array->stride[0]), (int32_t)array->stride[0],
+                     array->dtype, true, array->place == PLACE_INLINE, array->by_slot};
+}
+
 static inline LeanJob lean_job_of(const Job *job, int64_t first_row) {
     const Operand *logits = job_array(job, ARG_LOGITS);
     const Operand *tokens = job_array(job, OUT_TOKENS);
@@ -51,7 +60,7 @@ static inline LeanJob lean_job_of(const Job *job, int64_t first_row) {
     lean.logits_stride = logits->stride[0];
     lean.length = job_row_length(job);
     lean.layers = layers_of(divide_up(lean.length + elements - 1, elements));
-    lean.has_arrays = job_has(job, ARG_SLOTS);
+    lean.has_arrays = lean.has_slots = job_has(job, ARG_SLOTS);
     lean.may_weigh = may_weigh_whole_row(job);
     lean.takes_fingerprint = job->takes_fingerprint;
     lean.seed_per_row = job->seed_per_row;
@@ -63,6 +72,7 @@ static inline LeanJob lean_job_of(const Job *job, int64_t first_row) {
     lean.tokens_stride = tokens->stride[0];
 #define AS_SETTING(ID)                                                                             \
     lean.settings[LEAN_##ID] = setting_of(ARG_##ID, job_scalar(job, ARG_##ID));                    \
+    lean.arrays[LEAN_##ID] = lean_array_of(job, ARG_##ID, first_row); \
     lean.has_arrays |= job_has_array(job, ARG_##ID);
     LEAN_SETTINGS(AS_SETTING)
 #undef AS_SETTING

@@ -6,18 +6,12 @@
 #include "lean_list.cuh"
 #include "shortlist.cuh"
 
-// This thread's best.
 DEVICE_CALL Lead race_list(Measure measure, Priority cut, Randomness random) {
     Lead lead = NO_LEAD;
     NO_UNROLL
-    for (int place = thread_index(); place < on_chip()->listed; place += THREADS) {
-        const Priority token = listed_token(place);
-        const int id = priority_id(token);
-        if (token >= cut)
-            lead = better_lead(
-                lead, lead_of(scores_of(&measure, priority_value(token), times_of(&random, id)), id));
-    }
-    return lead;
+    for (int place = thread_index(); place < on_chip()->listed; place += THREADS)
+        if (listed_token(place) >= cut) lead = better_lead(lead, enter_token(measure, random, listed_token(place)));
+    return lead_of_block(lead);
 }
 
 INLINE int backend_race(Row *row, Measure measure, Priority cut, const Randomness *random) {
@@ -30,7 +24,7 @@ INLINE int backend_race(Row *row, Measure measure, Priority cut, const Randomnes
     const Priority floor = on_chip()->list_floor;
     if (floor <= cut && on_chip()->block_in_cluster > 0) return 0;
     const Lead lead = floor == NOTHING_LISTED ? NO_LEAD : race_list(measure, cut, *random);
-    if (floor <= cut) return priority_id(lead_of_block(lead));
+    if (floor <= cut) return priority_id(lead);
     const Race race = {measure, *random, cut, floor == NOTHING_LISTED ? row->max : priority_value(floor - 1)};
     const Lead own = FOR_DTYPE(row, race_rivals, race, lead);
     return priority_id(cluster_blocks() == 1 ? own : warp_max_wide(gather_blocks(own)));

@@ -10,7 +10,8 @@ DEVICE void forget_first_pass() {
     OnChip *chip = on_chip();
     if (thread_index() == 0) {
         chip->list_floor = chip->sorted_floor = NOTHING_LISTED;
-        chip->rough_total = chip->gathered_total = 0;
+        chip->rough_total = 0;
+        if (!has_clusters()) chip->gathered_total = 0;
         chip->overflowing = 0;
     }
     chip->groups_by_depth[thread_index()] = 0;

@@ -24,19 +24,36 @@ DEVICE Lead lead_of_block(Lead lead) { return warp_max_wide(gather_warps(warp_ma
 template <int DTYPE>
 constexpr int LAYER_BUCKETS = TILES * Vector<DTYPE>::SIZE / BUCKET;
 
-// Times the round's buckets. The earliest token of each is a favourite, and races at once.
+// Never above a bucket's earliest time, and close to it where that matters: -ln(1 - u) is over u.
+DEVICE float time_bound(uint32_t word) { return (float)(word >> 1) * (0x1p-31F * 0.999F / BUCKET) + FLT_MIN; }
+
+DEVICE_CALL Lead enter_token(Measure measure, Randomness random, Priority token) {
+    const int id = priority_id(token);
+    return lead_of(scores_of(&measure, priority_value(token), times_of(&random, id)), id);
+}
+
+// Bounds the times of the round's buckets. Where the lead leaves too many rivals, as in a flat row,
+// the earliest token of each bucket races at once, and gives this thread's best.
 template <int DTYPE>
-DEVICE Lead time_buckets(const Slice *slice, const Race *race, Round round) {
+DEVICE Lead time_buckets(const Slice *slice, const Race *race, Round round, Lead lead) {
+    // Tuned: that pays where a token at the ceiling would be a rival in one bucket of so many.
+    constexpr float MOST_BUCKETS_PER_RIVAL = 2.0F;
     Rivals *rivals = &on_chip()->rivals;
     const int end_id = smaller(slice->length, vector_id<DTYPE>(slice, slice->vectors));
+    const bool needs_favourites = may_win(&race->measure, race->ceiling, handicap_of(1.0F / (MOST_BUCKETS_PER_RIVAL * BUCKET)), lenience_of(lead_score(lead)));
     const bool is_plain = !on_chip()->edited && slice->wholes > 0;
-    Lead lead = NO_LEAD;
     NO_UNROLL
     for (int place = 2 * thread_index();
          place < ROUND_BUCKETS + 2 && (round.first_bucket + place) * BUCKET < end_id + BUCKET;
          place += 2 * THREADS) {
         const PhiloxWords words =
             words_of_bucket_pair(&race->random, (round.first_bucket + place) >> 1);
+        UNROLL
+        for (int i = 0; i < 2; i++) {
+            const float time = rivals->times[place + i] = time_bound(words.at[2 * i]);
+            atomic_max(&rivals->earliest[(place + i) % LAYER_BUCKETS<DTYPE>], ~bits_of(time));
+        }
+        if (!needs_favourites) continue;
         int ids[2];
         float logits[2];
         UNROLL
@@ -46,129 +63,133 @@ DEVICE Lead time_buckets(const Slice *slice, const Race *race, Round round) {
             if (ids[i] >= larger(slice->first_id, 0) && ids[i] < end_id)
                 logits[i] = is_plain ? packed_logit<DTYPE>(slice, ids[i]) : own_logit<DTYPE>(ids[i]);
         }
-        float times[2];
         UNROLL
         for (int i = 0; i < 2; i++) {
-            rivals->times[place + i] = times[i] =
-                bucket_start_of(words.at[2 * i], words.at[2 * i + 1]).time;
-            atomic_max(&rivals->earliest[(place + i) % LAYER_BUCKETS<DTYPE>], ~bits_of(times[i]));
+            const float time = bucket_start_of(words.at[2 * i], 0).time;
+            if (priority_of(logits[i], ids[i] & LAST_ID) >= race->cut)
+                lead = better_lead(lead, lead_of(scores_of(&race->measure, logits[i], time), ids[i]));
         }
-        UNROLL
-        for (int i = 0; i < 2; i++)
-            if (logits[i] > -INFINITY && priority_of(logits[i], ids[i]) >= race->cut)
-                lead = better_lead(lead, lead_of(scores_of(&race->measure, logits[i], times[i]), ids[i]));
     }
     return lead;
 }
 
-// A favourite gets a later time here than it has, which does no harm as it has raced already.
-DEVICE_CALL Lead enter_rival(Measure measure, Randomness random, float bucket_time, Priority token) {
-    const int id = priority_id(token);
-    return lead_of(scores_of(&measure, priority_value(token), later_times(&random, id, bucket_time)), id);
+// What a token must be to have a chance against a lead.
+typedef struct {
+    Measure measure;
+    float lowest, ceiling, lenience;
+    int first_bucket;
+} Hurdle;
+
+DEVICE bool clears(const Hurdle *hurdle, float logit, float time) {
+    return (logit >= hurdle->lowest) & may_win(&hurdle->measure, fminf(logit, hurdle->ceiling), handicap_of(time), hurdle->lenience);
 }
 
-// Gives each thread's best among the tokens that could beat the block's `lead`.
+// The places among the round's times of a vector's buckets, which are two where it straddles them.
 template <int DTYPE>
-DEVICE Lead enter_rivals(const Slice *slice, const Race *race, Round round, Layers layers, Lead lead) {
-    constexpr int SIZE = Vector<DTYPE>::SIZE;
-    constexpr int AT_ONCE = 4;
-    OnChip *chip = on_chip();
-    Rivals *rivals = &chip->rivals;
-    const float lenience = lenience_of(lead_score(lead));
-    const auto place_of = [&](int id) { return (id >> BUCKET_BITS) - round.first_bucket; };
-    const auto may_beat = [&](float logit, float time) {
-        return may_win(&race->measure, logit, handicap_of(time), lenience);
-    };
-    const auto enter = [&](Priority token) {
-        const float time = rivals->times[place_of(priority_id(token))];
-        if (token >= race->cut) lead = better_lead(lead, enter_rival(race->measure, race->random, time, token));
-    };
+DEVICE int place_of(const Hurdle *hurdle, int vector, int element) {
+    return ((vector_id<DTYPE>(&on_chip()->slice, vector) + element) >> BUCKET_BITS) - hurdle->first_bucket;
+}
 
-    // A vector may lie in two buckets.
-    const int tiles = list_tiles([&](int tile, float max) {
-        const int id = vector_id<DTYPE>(slice, round.first_vector + tile);
-        const uint32_t earliest =
-            larger_key(rivals->earliest[place_of(id) & (LAYER_BUCKETS<DTYPE> - 1)],
-                       rivals->earliest[place_of(id + SIZE - 1) & (LAYER_BUCKETS<DTYPE> - 1)]);
-        return (max >= priority_value(race->cut)) & may_beat(fminf(max, race->ceiling), float_of(~earliest));
-    });
-    const auto time_of = [&](int vector) {
-        const int id = vector_id<DTYPE>(slice, vector);
-        return fminf(rivals->times[place_of(id)], rivals->times[place_of(id + SIZE - 1)]);
-    };
-    const auto stage = [&](int vector, uint4 raw) {
-        const Vector<DTYPE> logits = logits_of<DTYPE>(raw, vector);
-        const float time = time_of(vector);
-        uint32_t chosen = 0;
-        UNROLL
-        for (int i = 0; i < SIZE; i++)
-            chosen |= (uint32_t)(may_beat(logits.at[i], time) & (logits.at[i] >= priority_value(race->cut)) & (logits.at[i] <= race->ceiling)) << i;
-        uint32_t place = atomic_add(&chip->staged_count, count_bits(chosen));
-        NO_UNROLL
-        for (; chosen; chosen &= chosen - 1, place++) {
-            const int i = lowest_bit(chosen);
-            const Priority token = priority_of(element_of(logits, i), vector_id<DTYPE>(slice, vector) + i);
-            if (place < STAGED_RIVALS)
-                rivals->tokens[place] = token;
-            else
-                enter(token);
-        }
-    };
+template <int DTYPE>
+DEVICE float time_of_vector(const Hurdle *hurdle, int vector) {
+    const float *times = on_chip()->rivals.times;
+    return fminf(times[place_of<DTYPE>(hurdle, vector, 0)], times[place_of<DTYPE>(hurdle, vector, Vector<DTYPE>::SIZE - 1)]);
+}
+
+// Gives the best of those that do not fit, which are timed at once.
+template <int DTYPE>
+DEVICE Lead stage_rivals(const Race *race, const Hurdle *hurdle, int vector, uint4 raw, Lead lead) {
+    OnChip *chip = on_chip();
+    const float time = time_of_vector<DTYPE>(hurdle, vector);
+    const Vector<DTYPE> logits = logits_of<DTYPE>(raw, vector);
+    uint32_t chosen = 0;
+    UNROLL
+    for (int i = 0; i < Vector<DTYPE>::SIZE; i++)
+        chosen |= (uint32_t)(clears(hurdle, logits.at[i], time) & (logits.at[i] <= race->ceiling)) << i;
     NO_UNROLL
-    for (int number = thread_index(); number < tiles * layers.count; number += AT_ONCE * THREADS) {
-        int vectors[AT_ONCE];
-        uint4 raw[AT_ONCE] = {};
-        uint32_t left = 0;
-        UNROLL
-        for (int i = 0; i < AT_ONCE; i++) {
-            const int vector = hot_vector(number + i * THREADS, tiles, layers);
-            vectors[i] = round.first_vector + vector;
-            if (vector < 0 || vectors[i] >= slice->vectors ||
-                !may_beat(fminf(chip->tile_maxima[vector & (TILES - 1)], race->ceiling), time_of(vectors[i])))
-                continue;
-            left |= 1U << i;
-            if (is_whole(slice, vectors[i])) raw[i] = load_16_bytes(whole_address(slice, vectors[i]));
-        }
-        // Few are left, so threads take theirs through one copy of the code, all at the same time.
-        NO_UNROLL
-        for (; left; left &= left - 1) {
-            int vector = 0;
-            uint4 chosen = {};
-            UNROLL
-            for (int i = AT_ONCE - 1; i >= 0; i--) {
-                if (!(left >> i & 1)) continue;
-                vector = vectors[i];
-                chosen = raw[i];
-            }
-            stage(vector, is_whole(slice, vector) ? chosen : fetch_partial<DTYPE>(slice, vector));
-        }
+    for (int i = 0; chosen; chosen ^= 1U << i) {
+        i = highest_bit_of_word(chosen);
+        const Priority token = priority_of(element_of(logits, i), vector_id<DTYPE>(&chip->slice, vector) + i);
+        if (token < race->cut) continue;
+        const uint32_t place = atomic_add(&chip->staged_count, 1);
+        if (place < STAGED_RIVALS)
+            chip->rivals.tokens[place] = token;
+        else
+            lead = better_lead(lead, enter_token(race->measure, race->random, token));
     }
-    block_sync(); // the rivals are all staged
-    if (thread_index() == 0) chip->hot_count = 0;
-    NO_UNROLL
-    for (int place = thread_index(); place < smaller((int)chip->staged_count, STAGED_RIVALS); place += THREADS)
-        enter(rivals->tokens[place]);
     return lead;
 }
 
-// Gives the best of the block's slice and of the threads' leads so far. The better those are, the
-// less is read.
+enum { RIVAL_LOADS = 4 };
+
+// Takes a few of the hot tiles' vectors in each thread, from the one with this number.
+template <int DTYPE>
+DEVICE Lead find_rivals(const Race *race, const Hurdle *hurdle, int first_vector, int tiles, Layers layers, int number, Lead lead) {
+    const OnChip *chip = on_chip();
+    const Slice slice = chip->slice;
+    HeldVectors<RIVAL_LOADS> held = {};
+    float times[RIVAL_LOADS];
+    UNROLL
+    for (int i = 0; i < RIVAL_LOADS; i++) {
+        const int own = hot_vector(number + i * THREADS, tiles, layers);
+        const bool exists = own >= 0 && first_vector + own < slice.vectors;
+        const int vector = first_vector + (exists ? own : 0);
+        times[i] = time_of_vector<DTYPE>(hurdle, vector);
+        hold(&held, i, &slice, vector, exists & clears(hurdle, chip->tile_maxima[vector & (TILES - 1)], times[i]));
+    }
+    drop_unless<DTYPE>(&held, &slice, [&](int i, float max) { return clears(hurdle, max, times[i]); });
+    visit_held<DTYPE>(&held, &slice, [&](int vector, uint4 raw) { lead = stage_rivals<DTYPE>(race, hurdle, vector, raw, lead); });
+    return lead;
+}
+
+// Improves the block's lead with the round's tokens. Rivals are timed once there are enough to keep
+// the block busy, and a better lead then leaves fewer.
+template <int DTYPE>
+DEVICE Lead enter_rivals(const Race *race, Round round, Layers layers, Lead lead) {
+    OnChip *chip = on_chip();
+    Hurdle hurdle = {race->measure, priority_value(race->cut), race->ceiling, lenience_of(lead_score(lead)), round.first_bucket};
+    const int tiles = list_tiles([&](int tile, float max) {
+        const auto earliest = [&](int element) {
+            return chip->rivals.earliest[place_of<DTYPE>(&hurdle, round.first_vector + tile, element) & (LAYER_BUCKETS<DTYPE> - 1)];
+        };
+        return clears(&hurdle, max, float_of(~larger_key(earliest(0), earliest(Vector<DTYPE>::SIZE - 1))));
+    });
+    const int vectors = tiles * layers.count;
+    NO_UNROLL
+    for (int first = 0; first < vectors; first += RIVAL_LOADS * THREADS) {
+        lead = find_rivals<DTYPE>(race, &hurdle, round.first_vector, tiles, layers, first + thread_index(), lead);
+        block_sync(); // the rivals so far are all staged
+        const int staged = (int)chip->staged_count;
+        block_sync(); // their count is read before it changes
+        if (staged == 0 || (staged < THREADS / 2 && first + RIVAL_LOADS * THREADS < vectors)) continue;
+        if (thread_index() == 0) chip->staged_count = 0;
+        NO_UNROLL
+        for (int place = thread_index(); place < smaller(staged, STAGED_RIVALS); place += THREADS)
+            lead = better_lead(lead, enter_token(race->measure, race->random, chip->rivals.tokens[place]));
+        lead = lead_of_block(lead);
+        hurdle.lenience = lenience_of(lead_score(lead));
+    }
+    return lead;
+}
+
+// Gives the best of the block's slice and of its lead so far. The better that is, the less is read.
 template <int DTYPE>
 DEVICE_CALL Lead race_rivals(Race race, Lead lead) {
     constexpr int ROUND_LAYERS = ROUND_BUCKETS / LAYER_BUCKETS<DTYPE>;
     OnChip *chip = on_chip();
     const Slice *slice = &chip->slice;
     take_scratch(RACE_RIVALS);
-    block_sync(); // the last use of this room, and of the counts, is over
     const Layers layers = layers_of(smaller(slice->vectors, ROUND_LAYERS * TILES));
     NO_UNROLL
-    for (int first = 0; first < slice->vectors; first += ROUND_LAYERS * TILES) {
-        const Round round = {first, vector_id<DTYPE>(slice, first) >> BUCKET_BITS & ~1};
+    for (int first = 0;; first += ROUND_LAYERS * TILES) {
+        block_sync(); // the last use of this room, and of the counts, is over
         if (thread_index() < LAYER_BUCKETS<DTYPE>) chip->rivals.earliest[thread_index()] = 0;
         if (thread_index() == 0) chip->hot_count = chip->staged_count = 0;
         block_sync(); // these are clear before any is raised
-        lead = lead_of_block(better_lead(lead, time_buckets<DTYPE>(slice, &race, round)));
-        lead = lead_of_block(enter_rivals<DTYPE>(slice, &race, round, layers, lead));
+        if (first >= slice->vectors) break;
+        const Round round = {first, vector_id<DTYPE>(slice, first) >> BUCKET_BITS & ~1};
+        lead = lead_of_block(time_buckets<DTYPE>(slice, &race, round, lead));
+        lead = enter_rivals<DTYPE>(&race, round, layers, lead);
     }
     return lead;
 }

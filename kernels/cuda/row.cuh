@@ -128,6 +128,7 @@ typedef struct {
     int replicas;
     bool from_logits;
     bool edited;
+    bool is_gathered; // other blocks made the first pass
     bool is_in_range[WARPS]; // as far as each warp's operands go
 
     // From the first pass.
@@ -137,17 +138,18 @@ typedef struct {
     };
     union {
         alignas(16) uint32_t published_keys[2 * THREADS]; // peers read these
-        RoughShare gathered_shares[MOST_ROUGH_SHARES];
+        // Where other blocks made the first pass, and this one goes on alone.
+        struct {
+            RoughShare gathered_shares[MOST_ROUGH_SHARES];
+            uint64_t mailbox;
+            uint64_t gathered_total; // the row's exact weight, where they also summed that; or 0
+            Meeting *meeting;        // where they will also write the dense result; or NULL
+            int share_count;
+            bool is_last; // to take a ticket
+        };
     };
     RoughShare rough_shares[WARPS];                   // peers read these
     uint32_t spaced_keys[WARP_LANES];                 // and these, which are 0 outside the slice
-    // Where other blocks made the first pass, and left their tiles and rough shares with this one.
-    uint64_t mailbox;
-    uint64_t gathered_total; // the exact weight of the row, where they also summed that; or 0
-    Meeting *meeting;        // where they will also write the dense result; or NULL
-    int share_count;
-    bool is_gathered;
-    bool is_last; // to take a ticket
     alignas(16) uint32_t warp_keys[WARPS];
     alignas(16) uint32_t groups_by_depth[DEPTHS];
 

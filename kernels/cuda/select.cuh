@@ -135,23 +135,23 @@ DEVICE_CALL uint64_t list_boundary() {
 // A constant or masked row is nearly all ties, of which a count needs only the first few. This
 // guesses the tied value from one arbitrary token, away from the likely low ids, and takes half as
 // many ids again as the count. A wrong guess only wastes one list.
-DEVICE Priority cut_among_ties(Row *row, uint64_t count) {
-    const float background = row_token(row, on_chip()->slice.length / 3 * 2).logit;
-    return priority_of(fminf(background, row->max), (int)(count + count / 2));
+template <int DTYPE>
+DEVICE Priority cut_among_ties(uint64_t count, float max) {
+    const float background = float_of((uint32_t)cluster_total(own_token_bits<DTYPE>(on_chip()->slice.length / 3 * 2)));
+    return priority_of(fminf(background, max), (int)(count + count / 2));
 }
 
-INLINE Priority backend_select(Row *row, Measure measure, uint64_t target, Priority within,
-                               uint64_t whole) {
-    if (row->lean) return select_in_lean_list(row->lean, &measure, target, within);
-    uint32_t groups = is_listed(within) ? 0 : groups_to_list(&measure, target, whole, row->max);
+template <int DTYPE>
+DEVICE_CALL Priority find_cut(Measure measure, uint64_t target, Priority within, uint64_t whole, float max) {
+    uint32_t groups = is_listed(within) ? 0 : groups_to_list(&measure, target, whole, max);
     do {
         if (groups > 0) {
             const Priority floor =
-                groups == 1 ? cut_at_value(row->max) : cut_keeping_at_least(groups, row->max);
-            FOR_DTYPE(row, try_to_list, shorter_cut(within, floor), row->max);
+                groups == 1 ? cut_at_value(max) : cut_keeping_at_least(groups, max);
+            try_to_list<DTYPE>(shorter_cut(within, floor), max);
             if (on_chip()->list_floor == NOTHING_LISTED && measure.kind == MEASURE_COUNT)
-                FOR_DTYPE(row, try_to_list, shorter_cut(within, cut_among_ties(row, target)),
-                          row->max);
+                try_to_list<DTYPE>(shorter_cut(within, cut_among_ties<DTYPE>(target, max)),
+                          max);
         }
         if (on_chip()->list_floor == NOTHING_LISTED) break;
         const bool may_reach =
@@ -162,10 +162,15 @@ INLINE Priority backend_select(Row *row, Measure measure, uint64_t target, Prior
         if (is_listed(within)) return within;
         groups = more_groups(&measure, groups);
     } while (groups > 0);
-    pose_query(measure, within, range_from(within, row->max), target, BY_PRIORITY);
-    target = FOR_DTYPE(row, list_boundary, );
+    pose_query(measure, within, range_from(within, max), target, BY_PRIORITY);
+    target = list_boundary<DTYPE>();
     const Priority cut = target > 0 ? search_list(measure, within, BY_PRIORITY, target) : NOT_FOUND;
     return cut == NOT_FOUND ? within : cut;
+}
+
+INLINE Priority backend_select(Row *row, Measure measure, uint64_t target, Priority within, uint64_t whole) {
+    if (row->lean) return select_in_lean_list(row->lean, &measure, target, within);
+    return FOR_DTYPE(row, find_cut, measure, target, within, whole, row->max);
 }
 
 #endif

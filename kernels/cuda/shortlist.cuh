@@ -3,33 +3,12 @@
 #define SAMPLER_CUDA_SHORTLIST_CUH
 
 #include "finalists.cuh"
+#include "hot_tiles.cuh"
 
 DEVICE Range range_from(Priority cut, float max) { return Range{cut, priority_of(max, 0)}; }
 
 DEVICE bool is_listed(Priority cut) { return on_chip()->list_floor <= cut; }
 DEVICE bool is_sorted(Priority cut) { return on_chip()->sorted_floor <= cut; }
-
-// Neighbouring tiles stay neighbours, so that loads still coalesce when most tiles are hot.
-DEVICE void list_hot_tiles(float lowest) {
-    OnChip *chip = on_chip();
-    ASSERT(owns_scratch(TILE_MAXIMA));
-    uint32_t votes[TILES_PER_THREAD];
-    uint32_t count = 0;
-    UNROLL
-    for (int tile = 0; tile < TILES_PER_THREAD; tile++) {
-        votes[tile] = warp_ballot(chip->tile_maxima[tile * THREADS + thread_index()] >= lowest);
-        count += count_bits(votes[tile]);
-    }
-    uint32_t place = warp_shuffle(lane_index() == 0 ? atomic_add(&chip->hot_count, count) : 0, 0);
-    const uint32_t own_bit = 1U << lane_index();
-    UNROLL
-    for (int tile = 0; tile < TILES_PER_THREAD; tile++) {
-        if (votes[tile] & own_bit)
-            chip->hot_tiles[place + count_bits(votes[tile] & (own_bit - 1))] =
-                (uint16_t)(tile * THREADS + thread_index());
-        place += count_bits(votes[tile]);
-    }
-}
 
 // Returns false once `found` is full.
 template <int DTYPE>
@@ -65,31 +44,26 @@ DEVICE void collect_patches(Priority *found, Range range) {
 template <int DTYPE>
 DEVICE void collect_hot_tiles(Priority *found, Range range) {
     const OnChip *chip = on_chip();
-    // Threads to spare share tiles, so that a few hot tiles take one round trip to memory.
-    const int hot_count = (int)chip->hot_count;
-    const int share_shift =
-        hot_count > THREADS / 2 ? 0 : highest_bit(THREADS) - highest_bit(2 * hot_count + 1);
-    const int first_offset = (thread_index() & ((1 << share_shift) - 1)) * TILES;
+    constexpr int AT_ONCE = 4;
+    const Slice slice = chip->slice;
     const Window window = window_of(range);
-    const int vectors_with_ties =
-        smaller(chip->slice.vectors,
-                divide_up(window.lowest.last_id + 1 - chip->slice.first_id, Vector<DTYPE>::SIZE));
-    bool has_room = true;
-    for (int hot = thread_index() >> share_shift; hot < hot_count && has_room;
-         hot += THREADS >> share_shift) {
-        const int stride = TILES << share_shift;
-        int vector = chip->hot_tiles[hot] + first_offset;
-        // Ties with the lowest token only count up to its id. A tile with nothing larger can stop
-        // there.
-        const int vectors = chip->tile_maxima[chip->hot_tiles[hot]] >= window.lowest.lowest_after
-                                ? chip->slice.vectors
-                                : vectors_with_ties;
-        uint4 next_raw = vector < vectors ? fetch<DTYPE>(&chip->slice, vector) : uint4{0, 0, 0, 0};
-        for (; vector < vectors && has_room; vector += stride) {
-            const uint4 raw = next_raw;
-            if (vector + stride < vectors) next_raw = fetch<DTYPE>(&chip->slice, vector + stride);
-            has_room = collect_vector<DTYPE>(found, &window, raw, vector);
+    const Layers layers = layers_of(slice.vectors);
+    const int tiles = (int)chip->hot_count;
+    // Ties with the lowest token only count up to its id. A tile with nothing larger can stop there.
+    const int vectors_with_ties = smaller(slice.vectors, divide_up(window.lowest.last_id + 1 - slice.first_id, Vector<DTYPE>::SIZE));
+    NO_UNROLL
+    for (int number = thread_index(); number < tiles * layers.count; number += AT_ONCE * THREADS) {
+        HeldVectors<AT_ONCE> held = {};
+        UNROLL
+        for (int i = 0; i < AT_ONCE; i++) {
+            const int vector = hot_vector(number + i * THREADS, tiles, layers);
+            const bool has_larger = chip->tile_maxima[vector & (TILES - 1)] >= window.lowest.lowest_after;
+            hold(&held, i, &slice, vector, is_below(vector, has_larger ? slice.vectors : larger(vectors_with_ties, 0)));
         }
+        drop_unless<DTYPE>(&held, &slice, [&](int, float max) { return max >= window.lowest.lowest; });
+        bool has_room = true;
+        visit_held<DTYPE>(&held, &slice, [&](int vector, uint4 raw) { has_room &= collect_vector<DTYPE>(found, &window, raw, vector); });
+        if (!has_room) return;
     }
 }
 
@@ -101,8 +75,8 @@ DEVICE int collect_slice(Range range) {
     if (chip->cluster_shift > 0) take_scratch(STAGED_TOKENS);
     Priority *found = chip->cluster_shift == 0 ? chip->list : chip->staged;
     if (thread_index() == 0) chip->staged_count = 0;
-    list_hot_tiles(priority_value(range.lowest));
-    block_sync(); // the hot tiles are all listed
+    const float lowest = priority_value(range.lowest);
+    list_tiles([=](int, float max) { return max >= lowest; });
     if (is_all_patches())
         collect_patches(found, range);
     else
