@@ -88,4 +88,27 @@ DEVICE_CALL Priority cut_keeping_at_least(uint32_t count, float max) {
     return cut_at_depth_of(count, max, on_chip()->from_logits);
 }
 
+// Makes each tile of the cluster a group of its own. That costs another exchange, and gives a close
+// bound for a large count, even where one block holds all the likely tokens.
+DEVICE_CALL void count_tiles_as_groups(float max) {
+    OnChip *chip = on_chip();
+    uint32_t *own = &chip->groups_by_depth[thread_index()];
+    ASSERT(owns_scratch(TILE_MAXIMA));
+    block_sync(); // the old counts are done with
+    *own = 0;
+    block_sync(); // and are clear before any is raised
+    UNROLL
+    for (int place = 0; place < TILES_PER_THREAD; place++)
+        count_group(key_of(chip->tile_maxima[place * THREADS + thread_index()]), key_of(max), chip->from_logits);
+    if (cluster_blocks() > 1) {
+        CLUSTER_PUBLISH(); // every block's counts are complete
+        uint32_t sum = 0;
+        UNROLL_BY_FOUR
+        for (int peer = 0; peer < cluster_blocks(); peer++) sum += published_chip(peer)->groups_by_depth[thread_index()];
+        CLUSTER_SYNC(); // and are read before they change
+        *own = sum;
+    }
+    block_sync(); // the counts are complete
+}
+
 #endif

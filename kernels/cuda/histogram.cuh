@@ -57,7 +57,7 @@ DEVICE Range range_of_bin(const Binning *binning, int bin) {
         const uint64_t others = ((uint64_t)1 << binning->top) - 1;
         if (range.highest - range.lowest > others) range.lowest = range.highest - others;
     } else {
-        const float width = float_of(0x7F000000U - bits_of(binning->inverse_width)); // 1 / 2^n
+        const float width = reciprocal_of_power(binning->inverse_width);
         const float edge = (float)(binning->top - bin) * width;
         range.lowest = shorter_cut(range.lowest, cut_at_value(edge));
         if (bin > 0) range.highest = cut_at_value(edge + width) - 1;

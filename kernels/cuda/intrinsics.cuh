@@ -213,6 +213,13 @@ DEVICE float hardware_exp2(float exponent) {
     return power;
 }
 
+// Within 1 ulp. It too may only guide a search.
+DEVICE float hardware_reciprocal(float value) {
+    float reciprocal;
+    asm("rcp.approx.f32 %0, %1;" : "=f"(reciprocal) : "f"(value));
+    return reciprocal;
+}
+
 // Anything where the result does not fit.
 DEVICE int floor_to_integer(float value) { return __float2int_rd(value); }
 

@@ -178,7 +178,8 @@ DEVICE int race_lean_list(LeanRow *lean, const Measure *measure, Priority cut, c
 template <int DTYPE>
 DEVICE_CALL Bounds weigh_cut_roughly(float scale, float max, Priority cut) {
     constexpr int AT_ONCE = TILES_PER_THREAD;
-    const Slice *slice = &on_chip()->slice;
+    const Slice own_slice = on_chip()->slice;
+    const Slice *slice = &own_slice;
     const Threshold threshold = threshold_of(cut);
     Rough rough = start_rough(scale);
     raise_anchor(&rough, max * scale);
@@ -203,14 +204,12 @@ DEVICE_CALL Bounds weigh_cut_roughly(float scale, float max, Priority cut) {
         for (int i = 0; i < AT_ONCE; i++) {
             const int vector = first + own_tile(i);
             raw[i] = padding_vector<DTYPE>();
-            if (hot >> i & 1 && is_whole(slice, vector) && vector != last)
+            if ((hot >> i & 1) & is_whole(slice, vector) & (vector != last))
                 raw[i] = load_16_bytes(whole_address(slice, vector));
         }
         float sum = 0.0F;
         UNROLL
-        for (int i = 0; i < AT_ONCE; i++)
-            if (warp_ballot(vector_max<DTYPE>(raw[i]) >= threshold.lowest))
-                sum += weigh(raw[i], first + own_tile(i));
+        for (int i = 0; i < AT_ONCE; i++) sum += weigh(raw[i], first + own_tile(i));
         add_rough(&rough, sum);
     }
     const int vector = warp_index() == 0 ? last : warp_index() == 1 ? 0 : slice->vectors - 1;

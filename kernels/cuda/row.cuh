@@ -89,10 +89,18 @@ typedef struct {
     int vectors[FINALISTS];
 } HotVectors;
 
+typedef struct {
+    Measure measure;
+    Randomness random;
+    Priority cut;
+    float ceiling; // tokens above this logit have raced already
+} Race;
+
 // A race times a round of buckets at once: so many that they fill whole layers.
-enum { ROUND_BUCKETS = 1024, MOST_LAYER_BUCKETS = TILES * 8 / BUCKET, STAGED_RIVALS = 496 };
+enum { ROUND_BUCKETS = 1024, MOST_LAYER_BUCKETS = TILES * 8 / BUCKET, STAGED_RIVALS = 480 };
 
 typedef struct {
+    Race race;
     float times[ROUND_BUCKETS + 2]; // a slice may start inside a pair of buckets
     // The complement of the bits of the earliest time, among the buckets at one place in any layer.
     uint32_t earliest[MOST_LAYER_BUCKETS];
@@ -234,6 +242,9 @@ INLINE Protocol *row_protocol(Row *row) { return &row->protocol; }
 #define KEY_OF_NAN 0xFFC00000U
 
 DEVICE uint32_t key_keeping_nan(float value) { return value == value ? key_of(value) : KEY_OF_NAN; }
+
+// 1 / 2^n
+DEVICE float reciprocal_of_power(float power) { return float_of(0x7F000000U - bits_of(power)); }
 
 DEVICE int cluster_blocks() { return 1 << on_chip()->cluster_shift; }
 

@@ -15,11 +15,9 @@ enum {
     FEW_GROUPS = 48,
     // About 710 tokens, which leaves the list as much room.
     MANY_GROUPS = 512,
-    // About 1,180 tokens, and so nearly always MOST_LISTED_COUNT. This may overflow the list where
-    // one
-    // block of a cluster holds the likely tokens.
-    MOST_GROUPS = 700,
-    MOST_LISTED_COUNT = 1100,
+    // For a count above this, every tile is a group. Up to the next, they mostly fit the list.
+    MOST_COUNT_BY_GROUPS = 200,
+    MOST_LISTED_COUNT = 1500,
 };
 
 // How many groups deep a list must go to leave out no more weight than `spare`, or 0 for too many.
@@ -45,15 +43,16 @@ DEVICE_CALL uint32_t groups_for_weight(Measure weights, uint64_t target, uint64_
 DEVICE uint32_t groups_to_list(const Measure *measure, uint64_t target, uint64_t whole, float max) {
     if (measure->kind != MEASURE_COUNT)
         return groups_for_weight(*measure, target, whole > 0 ? whole - target : target / 16, max);
-    if (target <= MANY_GROUPS) return (uint32_t)target;
     if (target > MOST_LISTED_COUNT) return 0;
-    return cluster_blocks() > 2 ? MANY_GROUPS : MOST_GROUPS;
+    // A lone block's tiles are so few that many hold several of the tokens.
+    const bool is_crowded = cluster_blocks() == 1 && target > TILES / 4;
+    return (uint32_t)(is_crowded ? target * 5 / 8 : target);
 }
 
 // After a list that fell short.
-DEVICE uint32_t more_groups(const Measure *measure, uint32_t groups) {
-    if (groups > 0 && groups < MANY_GROUPS) return MANY_GROUPS;
-    return groups == MANY_GROUPS && measure->kind == MEASURE_COUNT ? MOST_GROUPS : 0;
+DEVICE uint32_t more_groups(const Measure *measure, uint32_t groups, uint64_t target) {
+    if (measure->kind != MEASURE_COUNT) return groups > 0 && groups < MANY_GROUPS ? MANY_GROUPS : 0;
+    return groups > 0 && groups < target ? smaller((int)(groups + target / 5), (int)target) : 0;
 }
 
 // Gives no bounds where the search would go beyond the list. Tokens there weigh less than the
@@ -144,6 +143,7 @@ DEVICE Priority cut_among_ties(uint64_t count, float max) {
 template <int DTYPE>
 DEVICE_CALL Priority find_cut(Measure measure, uint64_t target, Priority within, uint64_t whole, float max) {
     uint32_t groups = is_listed(within) ? 0 : groups_to_list(&measure, target, whole, max);
+    if (groups > MOST_COUNT_BY_GROUPS && measure.kind == MEASURE_COUNT) count_tiles_as_groups(max);
     do {
         if (groups > 0) {
             const Priority floor =
@@ -160,7 +160,7 @@ DEVICE_CALL Priority find_cut(Measure measure, uint64_t target, Priority within,
             may_reach ? search_list(measure, within, BY_PRIORITY, target) : NOT_FOUND;
         if (cut != NOT_FOUND) return cut;
         if (is_listed(within)) return within;
-        groups = more_groups(&measure, groups);
+        groups = more_groups(&measure, groups, target);
     } while (groups > 0);
     pose_query(measure, within, range_from(within, max), target, BY_PRIORITY);
     target = list_boundary<DTYPE>();

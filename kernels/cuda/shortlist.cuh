@@ -44,8 +44,8 @@ DEVICE void collect_patches(Priority *found, Range range) {
 template <int DTYPE>
 DEVICE void collect_hot_tiles(Priority *found, Range range) {
     const OnChip *chip = on_chip();
-    constexpr int AT_ONCE = 4;
-    const Slice slice = chip->slice;
+    constexpr int AT_ONCE = 3;
+    const Slice &slice = chip->slice;
     const Window window = window_of(range);
     const Layers layers = layers_of(slice.vectors);
     const int tiles = (int)chip->hot_count;

@@ -173,6 +173,10 @@ DEVICE float hardware_exp2(float exponent) {
     return nextafterf(nextafterf(power, away), away);
 }
 
+DEVICE float hardware_reciprocal(float value) {
+    return nextafterf(1.0F / value, emulator::cluster_index() % 2 ? INFINITY : 0.0F);
+}
+
 template <typename Value>
 DEVICE uint32_t max_pairs(uint32_t a, uint32_t b, Value value_of) {
     uint32_t pair = 0;

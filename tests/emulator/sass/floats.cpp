@@ -50,6 +50,13 @@ template <typename Real>
 void compare(Step &step) {
     const auto a = reals<Real>(step, 2);
     const auto b = reals<Real>(step, 3);
+    if (step.has(DOT_MIN) || step.has(DOT_MAX)) {
+        // Whether to take the first, and whether both are NaN.
+        step.set_flags(0, lanes_where([&](int lane) {
+                           return b[lane] != b[lane] || (step.has(DOT_MIN) ? a[lane] < b[lane] : a[lane] > b[lane]);
+                       }));
+        return step.set_flags(1, lanes_where([&](int lane) { return a[lane] != a[lane] && b[lane] != b[lane]; }));
+    }
     step.set_combined(step.compare(lanes_where([&](int lane) { return a[lane] < b[lane]; }),
                                    lanes_where([&](int lane) { return a[lane] == b[lane]; }),
                                    lanes_where([&](int lane) { return a[lane] > b[lane]; })),
@@ -251,7 +258,7 @@ const Opcodes FLOAT_OPCODES = {
     {"DMUL", "RM RP RZ", DOUBLE, calculate<double, PRODUCT>},
     {"DFMA", "RM RP RZ", DOUBLE, calculate<double, FUSED>},
     {"FSETP", COMPARISONS " FTZ", INTEGER, compare<float>},
-    {"DSETP", COMPARISONS, DOUBLE, compare<double>},
+    {"DSETP", COMPARISONS " MIN MAX", DOUBLE, compare<double>},
     {"FMNMX", "FTZ NAN", INTEGER, float_extreme},
     {"HMNMX2 VHMNMX", "BF16_V2 NAN", INTEGER, pair_extreme},
     {"HADD2", "F32", MULTIPLIER, add_halves},
