@@ -13,12 +13,10 @@ from pathlib import Path
 from emulator.runtime import REMOVED_BARRIER
 
 TESTS = Path(__file__).resolve().parent
-BARRIER = re.compile(r"\b(block_sync|warp_sync|CLUSTER_SYNC|CLUSTER_PUBLISH)\(\);")
-# The test of the documented counts would miss any barrier, needed or not.
+BARRIER = re.compile(r"\b(block_sync|CLUSTER_SYNC|CLUSTER_PUBLISH|await_\w+)\([^ ]*\);")
 DEFAULT_TESTS = [
-    str(TESTS / "gpu/test_launch_shapes.py"),
-    "-k",
-    "not (real_vocabulary or documented)",
+    *(str(TESTS / f"gpu/test_{name}.py") for name in ("lean", "launch_shapes")),
+    *("-k", "not real_vocabulary"),
 ]
 
 

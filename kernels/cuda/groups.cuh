@@ -49,7 +49,8 @@ enum { DEPTH_SHIFT = 23 - 5 };
 DEVICE void count_group(uint32_t key, uint32_t max_key, bool from_logits) {
     const float distance = choose(from_logits, value_of_key(max_key) - value_of_key(key),
                                   (float)(max_key - key) * 0x1p-23F);
-    const uint32_t depth = (bits_of(distance + DEPTH_OFFSET) - bits_of(DEPTH_OFFSET)) >> DEPTH_SHIFT;
+    const uint32_t depth =
+        (bits_of(distance + DEPTH_OFFSET) - bits_of(DEPTH_OFFSET)) >> DEPTH_SHIFT;
     if (depth < DEPTHS) atomic_add(&on_chip()->groups_by_depth[depth], 1);
 }
 
@@ -99,12 +100,14 @@ DEVICE_CALL void count_tiles_as_groups(float max) {
     block_sync(); // and are clear before any is raised
     UNROLL
     for (int place = 0; place < TILES_PER_THREAD; place++)
-        count_group(key_of(chip->tile_maxima[place * THREADS + thread_index()]), key_of(max), chip->from_logits);
+        count_group(key_of(chip->tile_maxima[place * THREADS + thread_index()]), key_of(max),
+                    chip->from_logits);
     if (cluster_blocks() > 1) {
         CLUSTER_PUBLISH(); // every block's counts are complete
         uint32_t sum = 0;
         UNROLL_BY_FOUR
-        for (int peer = 0; peer < cluster_blocks(); peer++) sum += published_chip(peer)->groups_by_depth[thread_index()];
+        for (int peer = 0; peer < cluster_blocks(); peer++)
+            sum += published_chip(peer)->groups_by_depth[thread_index()];
         CLUSTER_SYNC(); // and are read before they change
         *own = sum;
     }

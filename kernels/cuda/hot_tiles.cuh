@@ -30,7 +30,8 @@ DEVICE int list_tiles(Test is_hot_tile) {
 // The listed tiles' vectors are numbered tile by tile. Gives -1 past the last tile.
 DEVICE int hot_vector(int number, int tiles, Layers layers) {
     const int place = (int)multiply_high(2 * number, layers.reciprocal);
-    return place < tiles ? (number - place * layers.count) * TILES + on_chip()->hot_tiles[place] : -1;
+    return place < tiles ? (number - place * layers.count) * TILES + on_chip()->hot_tiles[place]
+                         : -1;
 }
 
 // A thread's few vectors, whose loads are all in flight at once.
@@ -45,7 +46,8 @@ template <int COUNT>
 DEVICE void hold(HeldVectors<COUNT> *held, int i, const Slice *slice, int vector, bool is_wanted) {
     held->vectors[i] = vector;
     held->wanted |= (uint32_t)is_wanted << i;
-    if (is_wanted & is_whole(slice, vector)) held->raw[i] = load_16_bytes(whole_address(slice, vector));
+    if (is_wanted & is_whole(slice, vector))
+        held->raw[i] = load_16_bytes(whole_address(slice, vector));
 }
 
 // Tests each vector by its largest logit, where that is quick to find.
@@ -54,7 +56,9 @@ DEVICE void drop_unless(HeldVectors<COUNT> *held, const Slice *slice, Test may_m
     if (on_chip()->edited) return;
     UNROLL
     for (int i = 0; i < COUNT; i++)
-        held->wanted &= ~((uint32_t)(is_whole(slice, held->vectors[i]) & !may_matter(i, vector_max<DTYPE>(held->raw[i]))) << i);
+        held->wanted &= ~((uint32_t)(is_whole(slice, held->vectors[i]) &
+                                     !may_matter(i, vector_max<DTYPE>(held->raw[i])))
+                          << i);
 }
 
 // Few are left, so threads take theirs through one copy of the code, all at the same time.

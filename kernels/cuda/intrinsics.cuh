@@ -39,7 +39,8 @@ DEVICE void leave_block() {}
 #if __CUDA_ARCH__ >= 900
 DEVICE bool has_clusters() { return true; }
 
-// A launch may start before the one ahead of it has ended. Global memory is out of reach until this.
+// A launch may start before the one ahead of it has ended. Global memory is out of reach until
+// this.
 DEVICE void await_earlier_launch() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
 DEVICE uint32_t shared_address(const void *own) { return (uint32_t)__cvta_generic_to_shared(own); }
@@ -64,9 +65,11 @@ DEVICE void announce_start() { asm volatile("barrier.cluster.arrive.relaxed;" ::
 DEVICE void await_starts() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 // Both places are given as the sender's own.
 DEVICE void send(float *place, float value, uint64_t *mailbox) {
-    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];"
-                 ::"r"(in_first_block(place)), "r"(__float_as_uint(value)), "r"(in_first_block(mailbox))
-                 : "memory");
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(
+            in_first_block(place)),
+        "r"(__float_as_uint(value)), "r"(in_first_block(mailbox))
+        : "memory");
 }
 DEVICE void await_mail(uint64_t *mailbox) {
     for (uint32_t is_full = 0; !is_full;)
@@ -147,14 +150,16 @@ DEVICE uint32_t warp_sum(uint32_t value) {
 }
 DEVICE float max_keeping_nan(float a, float b) { return a > b || a != a ? a : b; }
 DEVICE uint32_t max_float16_pairs(uint32_t a, uint32_t b) {
-    const __half2_raw halves[2] = {{(uint16_t)a, (uint16_t)(a >> 16)}, {(uint16_t)b, (uint16_t)(b >> 16)}};
+    const __half2_raw halves[2] = {{(uint16_t)a, (uint16_t)(a >> 16)},
+                                   {(uint16_t)b, (uint16_t)(b >> 16)}};
     const float2 x = __half22float2(halves[0]);
     const float2 y = __half22float2(halves[1]);
     return __byte_perm(x.x > y.x || x.x != x.x ? a : b, x.y > y.y || x.y != x.y ? a : b, 0x7610);
 }
 DEVICE uint32_t max_bfloat16_pairs(uint32_t a, uint32_t b) {
     const float low = max_keeping_nan(__uint_as_float(a << 16), __uint_as_float(b << 16));
-    const float high = max_keeping_nan(__uint_as_float(a & 0xFFFF0000U), __uint_as_float(b & 0xFFFF0000U));
+    const float high =
+        max_keeping_nan(__uint_as_float(a & 0xFFFF0000U), __uint_as_float(b & 0xFFFF0000U));
     return __byte_perm(__float_as_uint(low), __float_as_uint(high), 0x7632);
 }
 #endif

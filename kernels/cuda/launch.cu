@@ -36,8 +36,10 @@ static const void *const short_kernels[] = {(const void *)short_softmax_kernel<S
 struct Configuration : cudaLaunchConfig_t {
     cudaLaunchAttribute attributes[2] = {};
 
-    Configuration(const Card *card, int64_t blocks, int threads, int cluster_shift, size_t shared_bytes)
-        : cudaLaunchConfig_t{dim3((unsigned)blocks), dim3(threads), shared_bytes, NULL, attributes, 0} {
+    Configuration(const Card *card, int64_t blocks, int threads, int cluster_shift,
+                  size_t shared_bytes)
+        : cudaLaunchConfig_t{
+              dim3((unsigned)blocks), dim3(threads), shared_bytes, NULL, attributes, 0} {
         if (cluster_shift > 0) {
             attributes[numAttrs].id = cudaLaunchAttributeClusterDimension;
             attributes[numAttrs++].val.clusterDim = {1U << cluster_shift, 1, 1};
@@ -49,7 +51,8 @@ struct Configuration : cudaLaunchConfig_t {
     }
 };
 
-static cudaError_t queue(const void *kernel, Launch *launch, Configuration &&config, cudaStream_t stream) {
+static cudaError_t queue(const void *kernel, Launch *launch, Configuration &&config,
+                         cudaStream_t stream) {
     void *arguments[] = {launch};
     config.stream = stream;
     return cudaLaunchKernelExC(&config, kernel, arguments);
@@ -113,11 +116,14 @@ static int64_t next_rows(Launch *launch, int64_t most) {
 static cudaError_t queue_stages(Launch *launch, const Card *card, Shape shape, size_t shared_bytes,
                                 cudaStream_t stream) {
     const Job *job = &launch->job;
-    const int64_t blocks = (launch->end_row - launch->first_row) * shape.replicas << shape.split_shift;
+    const int64_t blocks = (launch->end_row - launch->first_row) * shape.replicas
+                           << shape.split_shift;
     const auto queue_stage = [&](Stage stage) {
         launch->stage = stage;
-        return queue(row_kernels[logits_dtype(job)], launch,
-                     {card, blocks, shape.threads, card->has_clusters ? shape.split_shift : 0, shared_bytes}, stream);
+        return queue(
+            row_kernels[logits_dtype(job)], launch,
+            {card, blocks, shape.threads, card->has_clusters ? shape.split_shift : 0, shared_bytes},
+            stream);
     };
     if (shape.first_stage == STAGE_LEAN) launch->lean = lean_job_of(job, launch->first_row);
     if (!launch->meetings) return queue_stage(shape.first_stage);
@@ -134,7 +140,8 @@ static cudaError_t launch_rows(Launch *launch, const Card *card, const LaunchOve
                                Shape shape, int most_rows, cudaStream_t stream) {
     const Job *job = &launch->job;
     const int64_t rows = job_rows(job);
-    const bool meets = !card->has_clusters && shape.split_shift > 0 && shape.first_stage != STAGE_WHOLE;
+    const bool meets =
+        !card->has_clusters && shape.split_shift > 0 && shape.first_stage != STAGE_WHOLE;
     const int table_shift = meets ? 0 : shape.split_shift; // as the last block takes all of the row
     const size_t table_bytes = patch_table_bytes(job, table_shift);
     launch->end_row = 0;
@@ -147,21 +154,26 @@ static cudaError_t launch_rows(Launch *launch, const Card *card, const LaunchOve
 
     Meetings meetings = {NULL, false};
     if (meets)
-        RETURN_IF_FAILED(take_meetings(card, stream, rows * sizeof(Meeting), most_meetings(card) * sizeof(Meeting), &meetings));
+        RETURN_IF_FAILED(take_meetings(card, stream, rows * sizeof(Meeting),
+                                       most_meetings(card) * sizeof(Meeting), &meetings));
     launch->meetings = (Meeting *)meetings.memory;
     cudaError_t error = cudaSuccess;
     // Launches take turns with one workspace, so that it does not grow with the batch.
-    if (table_bytes > 0 && (override->edits_in_global ||
-                            !table_fits_on_chip(job, card, rows * shape.replicas << (shape.split_shift - table_shift), table_shift))) {
+    if (table_bytes > 0 &&
+        (override->edits_in_global ||
+         !table_fits_on_chip(job, card, rows * shape.replicas << (shape.split_shift - table_shift),
+                             table_shift))) {
         const size_t row_bytes = table_bytes * shape.replicas << shape.split_shift;
         most_rows = smaller(most_rows, (int)(WORKSPACE_BYTES / row_bytes) + 1);
         error = cudaMallocFromPoolAsync((void **)&launch->workspace,
-                                        row_bytes * (rows < most_rows ? rows : most_rows), card->pool, stream);
+                                        row_bytes * (rows < most_rows ? rows : most_rows),
+                                        card->pool, stream);
     }
     const size_t shared_bytes = sizeof(OnChip) + (launch->workspace ? 0 : table_bytes);
     while (!error && next_rows(launch, most_rows) > 0)
         error = queue_stages(launch, card, shape, shared_bytes, stream);
-    for (void *memory : {(void *)launch->workspace, meetings.is_temporary ? meetings.memory : NULL}) {
+    for (void *memory :
+         {(void *)launch->workspace, meetings.is_temporary ? meetings.memory : NULL}) {
         const cudaError_t freed = memory ? cudaFreeAsync(memory, stream) : cudaSuccess;
         if (!error) error = freed;
     }
@@ -169,22 +181,27 @@ static cudaError_t launch_rows(Launch *launch, const Card *card, const LaunchOve
 }
 
 // A stream may have fewer multiprocessors than its card, as in a green context.
-static cudaError_t launch_in_any_shape(Launch *launch, const Card *card, const LaunchOverride *override,
-                                       int most_rows, cudaStream_t stream) {
+static cudaError_t launch_in_any_shape(Launch *launch, const Card *card,
+                                       const LaunchOverride *override, int most_rows,
+                                       cudaStream_t stream) {
     for (int largest_shift = LARGEST_SPLIT_SHIFT;;) {
         const Shape shape = choose_shape(&launch->job, card, override, largest_shift);
         const cudaError_t error = launch_rows(launch, card, override, shape, most_rows, stream);
-        const bool is_refused = error == cudaErrorInvalidClusterSize || error == cudaErrorLaunchOutOfResources;
+        const bool is_refused =
+            error == cudaErrorInvalidClusterSize || error == cudaErrorLaunchOutOfResources;
         if (!is_refused || shape.split_shift == 0 || launch->first_row > 0) return error;
         (void)cudaGetLastError();
         largest_shift = shape.split_shift - 1;
     }
 }
 
-static cudaError_t launch_short_rows(Launch *launch, const Card *card, int most_rows, cudaStream_t stream) {
+static cudaError_t launch_short_rows(Launch *launch, const Card *card, int most_rows,
+                                     cudaStream_t stream) {
     for (int64_t count = 0; (count = next_rows(launch, most_rows)) > 0;)
         RETURN_IF_FAILED(queue(short_kernels[logits_dtype(&launch->job)], launch,
-                               {card, ((count << launch->team_shift) + THREADS - 1) / THREADS, THREADS, 0, sizeof(TeamExchange)}, stream));
+                               {card, ((count << launch->team_shift) + THREADS - 1) / THREADS,
+                                THREADS, 0, sizeof(TeamExchange)},
+                               stream));
     return cudaSuccess;
 }
 
@@ -197,9 +214,11 @@ cudaError_t launch_job(const Job *job, const Card *card, const LaunchOverride *o
         override->rows_per_launch > 0 ? override->rows_per_launch : MOST_ROWS_PER_LAUNCH;
     if (is_softmax(job) && !override->no_short_rows) {
         launch.team_shift = team_shift(job);
-        if (1 << launch.team_shift <= THREADS) return launch_short_rows(&launch, card, most_rows, stream);
+        if (1 << launch.team_shift <= THREADS)
+            return launch_short_rows(&launch, card, most_rows, stream);
     }
     RETURN_IF_FAILED(launch_in_any_shape(&launch, card, override, most_rows, stream));
     if (!is_verifier(job->function)) return cudaSuccess;
-    return queue((const void *)settle_kernel, &launch, {card, (job->shape[0] + THREADS - 1) / THREADS, THREADS, 0, 0}, stream);
+    return queue((const void *)settle_kernel, &launch,
+                 {card, (job->shape[0] + THREADS - 1) / THREADS, THREADS, 0, 0}, stream);
 }

@@ -17,7 +17,7 @@ typedef struct {
     int shared_bytes_per_block; // with opting in
     int shared_bytes_per_multiprocessor;
     bool has_clusters;
-    bool starts_early; // a launch may begin before the one ahead of it has ended
+    bool starts_early;        // a launch may begin before the one ahead of it has ended
     int resident_clusters[5]; // of 1, 2, 4, 8 and 16 blocks; 0 where the card has no such cluster
     cudaMemPool_t pool;       // for workspaces; set after prepare_card
 } Card;

@@ -18,7 +18,8 @@ enum {
     WIDE_THREADS = BLOCKS_PER_SM * THREADS,
     LARGEST_CLUSTER = 16,
     // Tile t holds the slice's vectors t, t + TILES, and so on: one thread's, and far apart, so
-    // that a run of likely tokens falls into many tiles. Each TILES neighbouring vectors are a layer.
+    // that a run of likely tokens falls into many tiles. Each TILES neighbouring vectors are a
+    // layer.
     TILES_PER_THREAD = 8,
     TILES = TILES_PER_THREAD * THREADS,
     MOST_ROUGH_SHARES = LARGEST_CLUSTER * WARPS,
@@ -86,16 +87,16 @@ typedef struct {
     bool given, is_inline, by_slot;
 } LeanArray;
 
-// What the lean path reads of a job, ready to use. Each line of the parameter costs a wait, and where
-// settings are scalars the first two suffice.
+// What the lean path reads of a job, ready to use. Each line of the parameter costs a wait, and
+// where settings are scalars the first two suffice.
 typedef struct {
     const char *logits; // of the launch's first row, as `tokens` is
     int64_t logits_stride;
     int length;
     Layers layers;
-    bool has_arrays;  // among its settings
+    bool has_arrays; // among its settings
     bool has_slots;
-    bool may_weigh;   // some row may need a rough total
+    bool may_weigh; // some row may need a rough total
     bool takes_fingerprint;
     bool seed_per_row;
     bool keep_ties;
@@ -118,7 +119,7 @@ typedef struct {
     int replicas;   // so many clusters filter the same row, and share its draws
     int team_shift; // 2^this threads share a short row
     int patch_capacity;
-    size_t table_words; // of each block
+    size_t table_words;       // of each block
     bool settings_may_change; // while the kernel runs, so one block must read them for its cluster
     uint32_t *workspace;      // each block's table of patches; NULL where that is on chip
     Job job;

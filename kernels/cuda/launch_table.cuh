@@ -110,7 +110,8 @@ static int choose_replicas(const Job *job, const Card *card) {
 static Stage first_shared_stage(const Job *job) {
     if (job->function == FUNCTION_BACKWARD) return STAGE_WHOLE;
     const bool weighs_all = job_has(job, OUT_DENSE) && job->function != FUNCTION_MASK_LOGITS &&
-                            !job_may_use(job, IS_FILTER) && (job->races || !job_has(job, OUT_TOKENS));
+                            !job_may_use(job, IS_FILTER) &&
+                            (job->races || !job_has(job, OUT_TOKENS));
     return weighs_all ? STAGE_SCAN_ONLY : STAGE_SCAN;
 }
 
@@ -120,8 +121,9 @@ static int64_t most_meetings(const Card *card) { return card->multiprocessors / 
 static bool may_meet(const Job *job, const Card *card, int replicas) {
     // Only the block that decides knows which tokens these hide.
     const bool may_hide = job_has(job, ARG_TYPICAL_P) || job_has(job, ARG_XTC_PROBABILITY);
-    return !(may_hide && job_has(job, OUT_DENSE)) && card->pool && replicas == 1 && job_rows(job) <= most_meetings(card) &&
-           !job_has(job, ARG_ALLOWED_IDS) && job->function != FUNCTION_SHARD_SCORES;
+    return !(may_hide && job_has(job, OUT_DENSE)) && card->pool && replicas == 1 &&
+           job_rows(job) <= most_meetings(card) && !job_has(job, ARG_ALLOWED_IDS) &&
+           job->function != FUNCTION_SHARD_SCORES;
 }
 
 static Shape choose_shape(const Job *job, const Card *card, const LaunchOverride *override,
@@ -130,7 +132,8 @@ static Shape choose_shape(const Job *job, const Card *card, const LaunchOverride
     Shape shape = {lean ? STAGE_LEAN : STAGE_WHOLE, 0, THREADS, choose_replicas(job, card)};
     const int64_t clusters = job_rows(job) * shape.replicas;
     for (int &shift = shape.split_shift; shift < largest_shift; shift++) {
-        if (card->has_clusters ? card->resident_clusters[shift + 1] == 0 : !may_meet(job, card, shape.replicas))
+        if (card->has_clusters ? card->resident_clusters[shift + 1] == 0
+                               : !may_meet(job, card, shape.replicas))
             break;
         if (override->cluster_blocks > 0) {
             if (1 << shift >= override->cluster_blocks) break;
@@ -141,12 +144,16 @@ static Shape choose_shape(const Job *job, const Card *card, const LaunchOverride
             break;
         }
     }
-    if (!lean && !card->has_clusters && shape.split_shift > 0) shape.first_stage = first_shared_stage(job);
+    if (!lean && !card->has_clusters && shape.split_shift > 0)
+        shape.first_stage = first_shared_stage(job);
     // A wide block takes the place of two.
-    const int64_t places = card->has_clusters ? card->resident_clusters[shape.split_shift]
-                                              : card->multiprocessors * BLOCKS_PER_SM >> shape.split_shift;
-    const bool is_alone = BLOCKS_PER_SM * clusters <= places || blocks_per_multiprocessor(card, sizeof(OnChip)) == 1;
-    if (lean && TILES >> shape.split_shift >= WIDE_THREADS && is_alone) shape.threads = WIDE_THREADS;
+    const int64_t places = card->has_clusters
+                               ? card->resident_clusters[shape.split_shift]
+                               : card->multiprocessors * BLOCKS_PER_SM >> shape.split_shift;
+    const bool is_alone =
+        BLOCKS_PER_SM * clusters <= places || blocks_per_multiprocessor(card, sizeof(OnChip)) == 1;
+    if (lean && TILES >> shape.split_shift >= WIDE_THREADS && is_alone)
+        shape.threads = WIDE_THREADS;
     return shape;
 }
 

@@ -32,7 +32,8 @@ DEVICE void fill_lean_job(Job *job, const LeanJob *lean) {
 DEVICE void fill_lean_task(Task *task, const LeanJob *lean, uint32_t row) {
     *task = Task{};
     task->index.number = row;
-#define AS_DEFAULT(ID, ...) task->settings[ARG_##ID] = setting_of(ARG_##ID, default_number(ARG_##ID));
+#define AS_DEFAULT(ID, ...)                                                                        \
+    task->settings[ARG_##ID] = setting_of(ARG_##ID, default_number(ARG_##ID));
     REAL_OPERANDS(AS_DEFAULT)
     INTEGER_OPERANDS(AS_DEFAULT)
 #define AS_SCALAR(ID) task->settings[ARG_##ID] = lean->settings[LEAN_##ID];
@@ -77,7 +78,9 @@ DEVICE void read_lean_settings(const Launch *launch, const Job *rules, uint32_t 
         if (array.by_slot) index = mapped.slot;
     }
     const bool is_read = array.given && in_range && warp_index() >= WARPS - LEAN_SETTING_COUNT;
-    const char *address = (array.is_inline ? (const char *)launch->job.words + array.place : (const char *)array.place) + index * array.stride;
+    const char *address = (array.is_inline ? (const char *)launch->job.words + array.place
+                                           : (const char *)array.place) +
+                          index * array.stride;
     Number number = {};
     if (is_read && array.dtype == SAMPLER_INT64 && !is_real)
         number.integer = read_integer(address, SAMPLER_INT64);
@@ -91,7 +94,8 @@ DEVICE void read_lean_settings(const Launch *launch, const Job *rules, uint32_t 
 #define AS_CASE(ID)                                                                                \
     if (warp_index() == WARPS - 1 - LEAN_##ID) {                                                   \
         in_range &= !is_read || number_in_range(rules, ARG_##ID, number);                          \
-        chip->task.settings[ARG_##ID] = is_read && in_range ? setting_of(ARG_##ID, number) : launch->lean.settings[LEAN_##ID]; \
+        chip->task.settings[ARG_##ID] =                                                            \
+            is_read && in_range ? setting_of(ARG_##ID, number) : launch->lean.settings[LEAN_##ID]; \
     }
     LEAN_SETTINGS(AS_CASE)
 #undef AS_CASE
@@ -100,7 +104,8 @@ DEVICE void read_lean_settings(const Launch *launch, const Job *rules, uint32_t 
 
 template <int DTYPE>
 DEVICE_CALL void read_spaced_logits(Slice slice) {
-    note_spaced_logits(key_of(packed_logit<DTYPE>(&slice, fingerprint_id(lane_index(), slice.length))));
+    note_spaced_logits(
+        key_of(packed_logit<DTYPE>(&slice, fingerprint_id(lane_index(), slice.length))));
 }
 
 // All that the block that goes on can do before it has the tiles. A barrier must follow.
@@ -133,14 +138,15 @@ DEVICE float count_lean_groups() {
 }
 
 // Races first, and then asks whether top_p keeps the winner, which spares the search for its cut.
-DEVICE int race_in_lean_nucleus(const Launch *launch, Row *row, const Filters *filters, Measure weights,
-                                Prefix prefix, const Race *race) {
+DEVICE int race_in_lean_nucleus(const Launch *launch, Row *row, const Filters *filters,
+                                Measure weights, Prefix prefix, const Race *race) {
     LeanRow *lean = row->lean;
     Nucleus nucleus = {weights, filters->top_p, filters->keep_ties, UNKNOWN_BOUNDS};
     if (LIKELY(prefix.base >= lean->floor)) {
         nucleus.whole.low = nucleus.whole.high = weigh_lean_list(prefix.base);
     } else if (filters->top_p != TOP_P_OFF) {
-        const uint64_t total = total_of_gathered_shares(lean_share_count(launch), weights.scale, lean->max);
+        const uint64_t total =
+            total_of_gathered_shares(lean_share_count(launch), weights.scale, lean->max);
         if (prefix.base > KEEP_ALL || total == 0) return NO_WINNER;
         nucleus.whole = rough_bounds(total, lean->length);
         if (weigh_lean_list(KEEP_ALL) > fraction_of(nucleus.whole.high, nucleus.top_p))
@@ -155,13 +161,15 @@ DEVICE Measure shifted_to(float max, const Measure *at_zero) {
 }
 
 template <int DTYPE>
-DEVICE int draw_lean_token(const Launch *launch, const Job *job, const Task *task, const Slice *slice) {
+DEVICE int draw_lean_token(const Launch *launch, const Job *job, const Task *task,
+                           const Slice *slice) {
     // Tuned: with no top_k, a list of about so many mostly holds all that a filter keeps.
     constexpr int USUAL_GROUPS = 48;
     // This much is done while the tiles are on their way.
     const Filters filters = active_filters(job, task->settings);
     const Measure drawn_at_zero = drawn_weights(job, task, 0.0F);
-    const Measure at_zero = filters.temperature == 1.0F ? measure_logits(0.0F, 1.0F) : drawn_at_zero;
+    const Measure at_zero =
+        filters.temperature == 1.0F ? measure_logits(0.0F, 1.0F) : drawn_at_zero;
     const bool is_ordinary =
         drawn_at_zero.prescale == 1.0F &&
         !(launch->lean.has_arrays && warp_ballot(!on_chip()->is_in_range[lane_index() % WARPS]));
@@ -174,9 +182,11 @@ DEVICE int draw_lean_token(const Launch *launch, const Job *job, const Task *tas
     start_protocol(&row.protocol, task);
     set_stage(&row.protocol, ROW_OPEN);
     const Measure weights = shifted_to(max, &at_zero);
-    const Race race = {shifted_to(max, &drawn_at_zero), draw_randomness(job, task, row_offset(&row, job, task, max)), 0, 0.0F};
+    const Race race = {shifted_to(max, &drawn_at_zero),
+                       draw_randomness(job, task, row_offset(&row, job, task, max)), 0, 0.0F};
 
-    const Priority floor = cut_at_depth_of(filters.top_k > 0 ? filters.top_k : USUAL_GROUPS, max, true);
+    const Priority floor =
+        cut_at_depth_of(filters.top_k > 0 ? filters.top_k : USUAL_GROUPS, max, true);
     const int count = collect_lean_list<DTYPE>(slice, launch->lean.layers, priority_value(floor));
     if (!LIKELY(count <= FINALISTS)) return NO_WINNER;
     lean.floor = floor;
@@ -197,14 +207,17 @@ DEVICE bool run_lean(const Launch *launch) {
     const int part = (int)(block_index() - (row << launch->split_shift));
     const int block_tiles = TILES >> launch->split_shift;
     const int tile = part * block_tiles + thread_index();
-    const Slice slice = whole_slice<DTYPE>(given->logits + row * given->logits_stride, given->length);
+    const Slice slice =
+        whole_slice<DTYPE>(given->logits + row * given->logits_stride, given->length);
     Batch batch;
-    load_batch(&batch, &slice, first_whole_of(&slice, tile), thread_index() < block_tiles ? wholes_end(&slice) : 0);
+    load_batch(&batch, &slice, first_whole_of(&slice, tile),
+               thread_index() < block_tiles ? wholes_end(&slice) : 0);
 
     const bool may_go_on = part == 0 || !has_clusters();
     if (is_in_cluster(launch)) {
         if (part == 0 && thread_index() == 0)
-            open_mailbox(&on_chip()->mailbox, (int)(TILES * sizeof(float) + lean_share_count(launch) * sizeof(RoughShare)));
+            open_mailbox(&on_chip()->mailbox, (int)(TILES * sizeof(float) +
+                                                    lean_share_count(launch) * sizeof(RoughShare)));
         announce_start();
     }
     Job job;
@@ -218,7 +231,8 @@ DEVICE bool run_lean(const Launch *launch) {
         if (given->has_arrays) block_sync(); // the settings are written before any is read
         fill_lean_task(&task, given, row);
         const Filters filters = active_filters(&job, task.settings);
-        const Rough rough = scan_tiles<DTYPE, true>(launch, &slice, tile, end, &batch, rough_scale_for(&filters));
+        const Rough rough =
+            scan_tiles<DTYPE, true>(launch, &slice, tile, end, &batch, rough_scale_for(&filters));
         hand_over_share(launch, part, rough.scale > 0.0F ? share_of_warp(rough) : RoughShare{});
     } else {
         scan_tiles<DTYPE, false>(launch, &slice, tile, end, &batch, 0.0F);

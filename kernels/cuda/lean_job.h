@@ -17,12 +17,11 @@ static inline bool is_lean_setting(int id) {
 
 static inline bool is_lean(const Job *job) {
     const Operand *logits = job_array(job, ARG_LOGITS);
-    bool is_plain = job->function == FUNCTION_SAMPLE && job->races && job->from_logits &&
-                    job->axes == 1 && logits->place == PLACE_DEVICE &&
-                    logits->dtype == kernel_dtype(logits->dtype) &&
-                    logits->step == element_bytes(logits->dtype) &&
-                    job_row_length(job) <= LONGEST_LEAN_ROW &&
-                    filters_of_all_rows(job).top_k <= LARGEST_LEAN_K;
+    bool is_plain =
+        job->function == FUNCTION_SAMPLE && job->races && job->from_logits && job->axes == 1 &&
+        logits->place == PLACE_DEVICE && logits->dtype == kernel_dtype(logits->dtype) &&
+        logits->step == element_bytes(logits->dtype) && job_row_length(job) <= LONGEST_LEAN_ROW &&
+        filters_of_all_rows(job).top_k <= LARGEST_LEAN_K;
     FOR_EACH_ARRAY (job, word) {
         const int id = array_at(job, word)->id;
         const int64_t stride = array_at(job, word)->stride[0];
@@ -47,8 +46,12 @@ static inline bool may_weigh_whole_row(const Job *job) {
 static inline LeanArray lean_array_of(const Job *job, int id, int64_t first_row) {
     if (!job_has_array(job, id)) return LeanArray{};
     const Operand *array = job_array(job, id);
-    return LeanArray{array->offset + (array->by_slot ? 0 : first_row * array->stride[0]), (int32_t)array->stride[0],
-                     array->dtype, true, array->place == PLACE_INLINE, array->by_slot};
+    return LeanArray{array->offset + (array->by_slot ? 0 : first_row * array->stride[0]),
+                     (int32_t)array->stride[0],
+                     array->dtype,
+                     true,
+                     array->place == PLACE_INLINE,
+                     array->by_slot};
 }
 
 static inline LeanJob lean_job_of(const Job *job, int64_t first_row) {
@@ -72,7 +75,7 @@ static inline LeanJob lean_job_of(const Job *job, int64_t first_row) {
     lean.tokens_stride = tokens->stride[0];
 #define AS_SETTING(ID)                                                                             \
     lean.settings[LEAN_##ID] = setting_of(ARG_##ID, job_scalar(job, ARG_##ID));                    \
-    lean.arrays[LEAN_##ID] = lean_array_of(job, ARG_##ID, first_row); \
+    lean.arrays[LEAN_##ID] = lean_array_of(job, ARG_##ID, first_row);                              \
     lean.has_arrays |= job_has_array(job, ARG_##ID);
     LEAN_SETTINGS(AS_SETTING)
 #undef AS_SETTING

@@ -43,7 +43,8 @@ DEVICE int stage_hot_vectors(const Slice *slice, Layers layers, float lowest) {
         for (int i = 0; i < AT_ONCE; i++) {
             vectors[i] = hot_vector(number + i * THREADS, tiles, layers);
             raw[i] = padding_vector<DTYPE>();
-            if (is_whole(slice, vectors[i])) raw[i] = load_16_bytes(whole_address(slice, vectors[i]));
+            if (is_whole(slice, vectors[i]))
+                raw[i] = load_16_bytes(whole_address(slice, vectors[i]));
         }
         UNROLL
         for (int i = 0; i < AT_ONCE; i++)
@@ -53,9 +54,9 @@ DEVICE int stage_hot_vectors(const Slice *slice, Layers layers, float lowest) {
     return (int)on_chip()->finalist_count;
 }
 
-// Lists the tokens from `lowest` up, and returns how many there are, even where they do not fit. The
-// list's padding of 0 and the counts are cleared before. Likely tokens bunch in a few vectors, so a
-// thread takes an element and not a vector.
+// Lists the tokens from `lowest` up, and returns how many there are, even where they do not fit.
+// The list's padding of 0 and the counts are cleared before. Likely tokens bunch in a few vectors,
+// so a thread takes an element and not a vector.
 template <int DTYPE>
 DEVICE int collect_lean_list(const Slice *slice, Layers layers, float lowest) {
     constexpr uint32_t SIZE = Vector<DTYPE>::SIZE;
@@ -64,8 +65,10 @@ DEVICE int collect_lean_list(const Slice *slice, Layers layers, float lowest) {
     if (vectors > FINALISTS) return vectors;
     NO_UNROLL
     for (uint32_t element = thread_index(); element < vectors * SIZE; element += THREADS) {
-        const float logit = read_float((const char *)chip->hot_vectors.raw + element * (VECTOR_BYTES / SIZE), DTYPE);
-        const int id = vector_id<DTYPE>(slice, chip->hot_vectors.vectors[element / SIZE]) + (int)(element % SIZE);
+        const float logit = read_float(
+            (const char *)chip->hot_vectors.raw + element * (VECTOR_BYTES / SIZE), DTYPE);
+        const int id = vector_id<DTYPE>(slice, chip->hot_vectors.vectors[element / SIZE]) +
+                       (int)(element % SIZE);
         if (!(logit >= lowest)) continue;
         const uint32_t place = atomic_add(&chip->staged_count, 1);
         if (place < FINALISTS) chip->lean_list.tokens[place] = priority_of(logit, id);
@@ -81,14 +84,16 @@ DEVICE Tally weight_in_halves(float weight) {
     return tally;
 }
 
-// times_of, by two neighbouring lanes, of which the first gets it. That one draws for the bucket, and
-// the other for the token.
+// times_of, by two neighbouring lanes, of which the first gets it. That one draws for the bucket,
+// and the other for the token.
 DEVICE float time_by_pair(const Randomness *random, int id) {
     const bool is_for_bucket = lane_index() % 2 == 0;
     const int bucket = id >> BUCKET_BITS;
-    const PhiloxWords words = philox(random, is_for_bucket ? FIRST_BUCKET_DRAW + bucket / 2 : FIRST_TOKEN_DRAW + id);
+    const PhiloxWords words =
+        philox(random, is_for_bucket ? FIRST_BUCKET_DRAW + bucket / 2 : FIRST_TOKEN_DRAW + id);
     const bool takes_last_words = is_for_bucket && bucket % 2;
-    const BucketStart start = bucket_start_of(takes_last_words ? words.at[2] : words.at[0], takes_last_words ? words.at[3] : words.at[1]);
+    const BucketStart start = bucket_start_of(takes_last_words ? words.at[2] : words.at[0],
+                                              takes_last_words ? words.at[3] : words.at[1]);
     const float later = float_of(warp_shuffle(bits_of(start.time), lane_index() | 1)) * BUCKET;
     return start.first == (uint32_t)id % BUCKET ? start.time : start.time + later;
 }
@@ -100,15 +105,16 @@ DEVICE int count_ahead_by_pair(Priority token, int count) {
     NO_UNROLL
     for (int first = lane_index() % 2 * AT_ONCE; first < count; first += 2 * AT_ONCE) {
         UNROLL
-        for (int i = 0; i < AT_ONCE; i++) ahead += is_less(token, on_chip()->lean_list.tokens[first + i]);
+        for (int i = 0; i < AT_ONCE; i++)
+            ahead += is_less(token, on_chip()->lean_list.tokens[first + i]);
     }
     return (int)(ahead + warp_shuffle(ahead, lane_index() ^ 1));
 }
 
-// Ranks, weighs and times each token. `weights` are top_p's, and the race has its own. A lead carries
-// its token's place in its lowest bits.
-DEVICE void judge_lean_list(LeanRow *lean, int count, const Filters *filters, const Measure *weights,
-                            const Race *race) {
+// Ranks, weighs and times each token. `weights` are top_p's, and the race has its own. A lead
+// carries its token's place in its lowest bits.
+DEVICE void judge_lean_list(LeanRow *lean, int count, const Filters *filters,
+                            const Measure *weights, const Race *race) {
     static_assert(THREADS == 2 * FINALISTS && FINALISTS <= 1 << PLACE_BITS, "two to a token");
     LeanList *list = &on_chip()->lean_list;
     const uint32_t place = (uint32_t)thread_index() / 2;
@@ -117,10 +123,13 @@ DEVICE void judge_lean_list(LeanRow *lean, int count, const Filters *filters, co
     Lead lead = 0;
     if (warp_index() * (WARP_LANES / 2) < count) {
         const int id = priority_id(token);
-        if (filters->top_k > 0 && count_ahead_by_pair(token, count) == filters->top_k - 1 && thread_index() % 2 && token != 0)
+        if (filters->top_k > 0 && count_ahead_by_pair(token, count) == filters->top_k - 1 &&
+            thread_index() % 2 && token != 0)
             on_chip()->list_floor = token;
         if (!keeps_one_token(filters))
-            lead = lead_of(scores_of(&race->measure, token != 0 ? logit : lean->max, time_by_pair(&race->random, id)), id);
+            lead = lead_of(scores_of(&race->measure, token != 0 ? logit : lean->max,
+                                     time_by_pair(&race->random, id)),
+                           id);
     }
     if (thread_index() % 2 == 0) {
         list->weights[place] = weight_in_halves(logit_weight(weights, logit));
@@ -140,20 +149,23 @@ DEVICE uint64_t weigh_lean_list(Priority cut) {
     UNROLL
     for (int i = 0; i < FINALISTS_PER_LANE; i++) {
         const Tally weight = list->weights[lean_place(i)];
-        if (list->tokens[lean_place(i)] >= cut) own = Tally{own.high + weight.high, own.low + weight.low};
+        if (list->tokens[lean_place(i)] >= cut)
+            own = Tally{own.high + weight.high, own.low + weight.low};
     }
     return tally_value(warp_sum(own.high), warp_sum(own.low), 0);
 }
 
 // The only count that is asked for is top_k.
-DEVICE Priority select_in_lean_list(LeanRow *lean, const Measure *measure, uint64_t, Priority within) {
+DEVICE Priority select_in_lean_list(LeanRow *lean, const Measure *measure, uint64_t,
+                                    Priority within) {
     ASSERT(measure->kind == MEASURE_COUNT);
     if (lean->floor == NOTHING_LISTED || (lean->kth == 0 && lean->floor > within)) give_up(lean);
     return lean->floor == NOTHING_LISTED ? within : shorter_cut(lean->kth, within);
 }
 
 template <int DTYPE>
-DEVICE int race_lean_list(LeanRow *lean, const Measure *measure, Priority cut, const Randomness *random) {
+DEVICE int race_lean_list(LeanRow *lean, const Measure *measure, Priority cut,
+                          const Randomness *random) {
     const LeanList *list = &on_chip()->lean_list;
     ASSERT(owns_scratch(LEAN_LIST));
     uint64_t best = 0;
@@ -214,11 +226,13 @@ DEVICE_CALL Bounds weigh_cut_roughly(float scale, float max, Priority cut) {
     }
     const int vector = warp_index() == 0 ? last : warp_index() == 1 ? 0 : slice->vectors - 1;
     const int id = vector_id<DTYPE>(slice, vector) + lane_index();
-    const bool is_left = warp_index() == 0 || (warp_index() <= 2 && vector != last && !is_whole(slice, vector) &&
-                                               (warp_index() == 1 || vector != 0));
+    const bool is_left =
+        warp_index() == 0 || (warp_index() <= 2 && vector != last && !is_whole(slice, vector) &&
+                              (warp_index() == 1 || vector != 0));
     if (is_left && lane_index() < Vector<DTYPE>::SIZE && is_below(id, slice->length)) {
         const float logit = packed_logit<DTYPE>(slice, id);
-        if (keeps(&threshold, logit, id)) add_rough(&rough, hardware_exp2(fmaf(logit, rough.scale, -rough.anchor)));
+        if (keeps(&threshold, logit, id))
+            add_rough(&rough, hardware_exp2(fmaf(logit, rough.scale, -rough.anchor)));
     }
     const RoughShare share = share_of_warp(rough);
     const uint64_t own = weight_of_share(share, scale, max);
@@ -227,7 +241,8 @@ DEVICE_CALL Bounds weigh_cut_roughly(float scale, float max, Priority cut) {
 
 // The nucleus holds bounds on the whole weight already.
 template <int DTYPE>
-DEVICE Split split_lean_list(const LeanRow *lean, const Measure *measure, Priority cut, Effort effort) {
+DEVICE Split split_lean_list(const LeanRow *lean, const Measure *measure, Priority cut,
+                             Effort effort) {
     Split split = {UNKNOWN_BOUNDS, UNKNOWN_BOUNDS};
     if (effort == EFFORT_LIST) {
         split.part.low = weigh_lean_list(cut);

@@ -22,7 +22,8 @@ DEVICE uint64_t give_up(LeanRow *lean) {
 
 template <int DTYPE>
 DEVICE float packed_logit(const Slice *slice, int id) {
-    return read_float(slice->origin + (ptrdiff_t)(id - slice->first_id) * element_bytes(DTYPE), DTYPE);
+    return read_float(slice->origin + (ptrdiff_t)(id - slice->first_id) * element_bytes(DTYPE),
+                      DTYPE);
 }
 
 template <int DTYPE>

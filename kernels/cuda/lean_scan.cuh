@@ -1,12 +1,13 @@
-// The lean path's first pass. A row's blocks divide its tiles, and hand their maxima to one of them.
-// Loads go out first, and all else that can be done early is done while they are in flight.
+// The lean path's first pass. A row's blocks divide its tiles, and hand their maxima to one of
+// them. Loads go out first, and all else that can be done early is done while they are in flight.
 #ifndef SAMPLER_CUDA_LEAN_SCAN_CUH
 #define SAMPLER_CUDA_LEAN_SCAN_CUH
 
 #include "meeting.cuh"
 #include "rough.cuh"
 
-// With two runs, a tile of 128,256 float32 logits takes one trip to memory. 16-bit ones need one run.
+// With two runs, a tile of 128,256 float32 logits takes one trip to memory. 16-bit ones need one
+// run.
 enum { RUN = 8, LEAN_LOADS = 2 * RUN };
 
 // Some layers of one tile. Only whole vectors are loaded.
@@ -77,7 +78,9 @@ DEVICE_CALL TileScan scan_ends(Slice slice, int tile, TileScan scan) {
     return scan;
 }
 
-DEVICE bool is_in_cluster(const Launch *launch) { return has_clusters() && launch->split_shift > 0; }
+DEVICE bool is_in_cluster(const Launch *launch) {
+    return has_clusters() && launch->split_shift > 0;
+}
 DEVICE bool is_meeting(const Launch *launch) { return !has_clusters() && launch->split_shift > 0; }
 
 DEVICE int lean_share_count(const Launch *launch) {

@@ -11,6 +11,8 @@
 // Starts this thread's tile maxima, and returns the smallest element where those are weights.
 template <int DTYPE>
 DEVICE float scan_whole_vectors(const Slice *slice, int end, Rough *rough) {
+    const Slice own = *slice; // in registers
+    slice = &own;
     float maxima[TILES_PER_THREAD];
     float min = 0.0F;
     UNROLL
@@ -99,7 +101,7 @@ DEVICE int skip_whole(const Slice *slice, int vector) {
 // Fills this thread's tile maxima, and returns the smallest element where those are weights.
 template <int DTYPE>
 DEVICE_CALL float scan_slice(float rough_scale) {
-    const Slice slice = on_chip()->slice;
+    const Slice &slice = on_chip()->slice;
     Rough rough = start_rough(rough_scale);
     float min = scan_whole_vectors<DTYPE>(&slice, on_chip()->edited ? 0 : slice.vectors, &rough);
     if (on_chip()->edited) rough = scan_edited_whole_vectors<DTYPE>(rough);
@@ -119,7 +121,8 @@ DEVICE_CALL float scan_slice(float rough_scale) {
     return min;
 }
 
-DEVICE GroupKeys find_group_keys(const Row *row) {
+template <int DTYPE>
+DEVICE GroupKeys find_group_keys(float rough_scale, bool saw_bad_id) {
     OnChip *chip = on_chip();
     float min = 0.0F;
     ASSERT(!is_all_patches() || owns_scratch(TILE_KEYS));
@@ -129,7 +132,7 @@ DEVICE GroupKeys find_group_keys(const Row *row) {
         for (int tile = thread_index(); tile < TILES; tile += THREADS)
             chip->tile_maxima[tile] = value_of_key(chip->tile_keys[tile]);
     } else if (!chip->is_gathered) {
-        min = FOR_DTYPE(row, scan_slice, row->rough_scale);
+        min = scan_slice<DTYPE>(rough_scale);
     }
     GroupKeys keys;
     const float *tiles = &chip->tile_maxima[thread_index()];
@@ -138,34 +141,39 @@ DEVICE GroupKeys find_group_keys(const Row *row) {
         keys.at[group] = key_keeping_nan(
             max_keeping_nan(tiles[group * THREADS], tiles[(group + GROUPS_PER_THREAD) * THREADS]));
     if (min < 0.0F && !chip->from_logits) keys.at[0] = KEY_OF_NAN;
-    if (row->saw_bad_id) keys.at[0] = KEY_OF_BAD_ID;
+    if (saw_bad_id) keys.at[0] = KEY_OF_BAD_ID;
     return keys;
 }
 
-INLINE float backend_max(Row *row) {
+template <int DTYPE>
+DEVICE_CALL float find_max(float rough_scale, bool needs_spaced_logits, bool saw_bad_id) {
     OnChip *chip = on_chip();
-    GroupKeys keys = find_group_keys(row);
-    const bool takes_fingerprint = row->takes_fingerprint && warp_index() == WARPS - 1;
-    if (takes_fingerprint) FOR_DTYPE(row, publish_spaced_logits, );
+    GroupKeys keys = find_group_keys<DTYPE>(rough_scale, saw_bad_id);
+    const bool takes_fingerprint = needs_spaced_logits && warp_index() == WARPS - 1;
+    if (takes_fingerprint) publish_spaced_logits<DTYPE>();
     if (cluster_blocks() > 1) keys = merge_groups(keys);
     uint32_t key = 0;
     UNROLL
     for (uint32_t each : keys.at) key = larger_key(key, each);
     key = largest_key_of_block(key);
-    row->max = value_of_key(key);
+    const float max = value_of_key(key);
 
     UNROLL
     for (uint32_t each : keys.at) count_group(each, key, chip->from_logits);
-    if (row->rough_scale > 0.0F && warp_index() == 0) {
-        const uint64_t total = merge_rough_shares(row->rough_scale, row->max);
+    if (rough_scale > 0.0F && warp_index() == 0) {
+        const uint64_t total = merge_rough_shares(rough_scale, max);
         if (lane_index() == 0) chip->rough_total = total;
     }
     if (takes_fingerprint) merge_spaced_logits();
     block_sync(); // the counts, the total and the spaced logits are complete
     if (thread_index() == 0) chip->is_gathered = false; // a second first pass would be its own
-    if (is_all_patches() && fabsf(row->max) <= FLT_MAX)
-        FOR_DTYPE(row, try_to_list, KEEP_ALL, row->max);
-    return row->max;
+    if (is_all_patches() && fabsf(max) <= FLT_MAX) try_to_list<DTYPE>(KEEP_ALL, max);
+    return max;
+}
+
+INLINE float backend_max(Row *row) {
+    return row->max =
+               FOR_DTYPE(row, find_max, row->rough_scale, row->takes_fingerprint, row->saw_bad_id);
 }
 
 DEVICE_CALL RoundingErrors find_rounding_errors(RoundingTest test) {

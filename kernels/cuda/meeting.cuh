@@ -21,18 +21,20 @@ DEVICE void note_gathered(bool is_gathered, int share_count, uint64_t total, Mee
 DEVICE bool is_last_block(const Launch *launch) {
     const uint32_t last = (1U << launch->split_shift) - 1;
     block_sync(); // the whole block has contributed before its ticket says so
-    if (thread_index() == 0) on_chip()->is_last = take_ticket(&own_meeting(launch)->tickets, last) == last;
+    if (thread_index() == 0)
+        on_chip()->is_last = take_ticket(&own_meeting(launch)->tickets, last) == last;
     block_sync(); // the ticket is taken before anything is read
     return on_chip()->is_last;
 }
 
-// Brings the tiles and shares on chip, and clears the tiles for the next call. A thread may read its
-// own tiles at once, and the shares after a barrier.
+// Brings the tiles and shares on chip, and clears the tiles for the next call. A thread may read
+// its own tiles at once, and the shares after a barrier.
 DEVICE void collect_meeting(Meeting *meeting, int share_count) {
     OnChip *chip = on_chip();
     uint32_t keys[TILES_PER_THREAD];
     UNROLL
-    for (int place = 0; place < TILES_PER_THREAD; place++) keys[place] = meeting->tile_keys[own_tile(place)];
+    for (int place = 0; place < TILES_PER_THREAD; place++)
+        keys[place] = meeting->tile_keys[own_tile(place)];
     if (thread_index() < share_count)
         chip->gathered_shares[thread_index()] = meeting->rough_shares[thread_index()];
     UNROLL

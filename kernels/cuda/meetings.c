@@ -17,7 +17,8 @@ static Lease leases[MOST_LEASES];
 static int lease_count;
 static pthread_mutex_t leases_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static cudaError_t allocate_zeros(const Card *card, cudaStream_t stream, size_t bytes, void **memory) {
+static cudaError_t allocate_zeros(const Card *card, cudaStream_t stream, size_t bytes,
+                                  void **memory) {
     cudaError_t error = cudaMallocFromPoolAsync(memory, bytes, card->pool, stream);
     if (error) return error;
     error = cudaMemsetAsync(*memory, 0, bytes, stream);

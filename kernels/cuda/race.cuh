@@ -10,7 +10,8 @@ DEVICE_CALL Lead race_list(Measure measure, Priority cut, Randomness random) {
     Lead lead = NO_LEAD;
     NO_UNROLL
     for (int place = thread_index(); place < on_chip()->listed; place += THREADS)
-        if (listed_token(place) >= cut) lead = better_lead(lead, enter_token(measure, random, listed_token(place)));
+        if (listed_token(place) >= cut)
+            lead = better_lead(lead, enter_token(measure, random, listed_token(place)));
     return lead_of_block(lead);
 }
 
@@ -20,12 +21,14 @@ INLINE int backend_race(Row *row, Measure measure, Priority cut, const Randomnes
     if (row->lean) return FOR_DTYPE(row, race_lean_list, row->lean, &measure, cut, random);
     if (cut > KEEP_ALL) FOR_DTYPE(row, try_to_list, cut, row->max);
     if (on_chip()->list_floor == NOTHING_LISTED)
-        FOR_DTYPE(row, try_to_list, shorter_cut(cut, cut_keeping_at_least(FAVOURITES, row->max)), row->max);
+        FOR_DTYPE(row, try_to_list, shorter_cut(cut, cut_keeping_at_least(FAVOURITES, row->max)),
+                  row->max);
     const Priority floor = on_chip()->list_floor;
     if (floor <= cut && on_chip()->block_in_cluster > 0) return 0;
     const Lead lead = floor == NOTHING_LISTED ? NO_LEAD : race_list(measure, cut, *random);
     if (floor <= cut) return priority_id(lead);
-    const Race race = {measure, *random, cut, floor == NOTHING_LISTED ? row->max : priority_value(floor - 1)};
+    const Race race = {measure, *random, cut,
+                       floor == NOTHING_LISTED ? row->max : priority_value(floor - 1)};
     const Lead own = FOR_DTYPE(row, race_rivals, race, lead);
     return priority_id(cluster_blocks() == 1 ? own : warp_max_wide(gather_blocks(own)));
 }

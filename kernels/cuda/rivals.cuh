@@ -18,7 +18,9 @@ template <int DTYPE>
 constexpr int LAYER_BUCKETS = TILES * Vector<DTYPE>::SIZE / BUCKET;
 
 // Never above a bucket's earliest time, and close to it where that matters: -ln(1 - u) is over u.
-DEVICE float time_bound(uint32_t word) { return (float)(word >> 1) * (0x1p-31F * 0.999F / BUCKET) + FLT_MIN; }
+DEVICE float time_bound(uint32_t word) {
+    return (float)(word >> 1) * (0x1p-31F * 0.999F / BUCKET) + FLT_MIN;
+}
 
 DEVICE Lead enter_token(Measure measure, Randomness random, Priority token) {
     const int id = priority_id(token);
@@ -38,7 +40,9 @@ DEVICE Lead time_buckets(const Slice *slice, const Race *race, Round round, Lead
     constexpr float MOST_BUCKETS_PER_RIVAL = 2.0F;
     Rivals *rivals = &on_chip()->rivals;
     const int end_id = smaller(slice->length, vector_id<DTYPE>(slice, slice->vectors));
-    const bool needs_favourites = may_win(&race->measure, race->ceiling, handicap_of(1.0F / (MOST_BUCKETS_PER_RIVAL * BUCKET)), lenience_of(lead_score(lead)));
+    const bool needs_favourites = may_win(&race->measure, race->ceiling,
+                                          handicap_of(1.0F / (MOST_BUCKETS_PER_RIVAL * BUCKET)),
+                                          lenience_of(lead_score(lead)));
     const bool is_plain = !on_chip()->edited && slice->wholes > 0;
     NO_UNROLL
     for (int place = 2 * thread_index();
@@ -56,16 +60,19 @@ DEVICE Lead time_buckets(const Slice *slice, const Race *race, Round round, Lead
         float logits[2];
         UNROLL
         for (int i = 0; i < 2; i++) {
-            ids[i] = (round.first_bucket + place + i) * BUCKET + (int)(words.at[2 * i + 1] % BUCKET);
+            ids[i] =
+                (round.first_bucket + place + i) * BUCKET + (int)(words.at[2 * i + 1] % BUCKET);
             logits[i] = -INFINITY;
             if (ids[i] >= larger(slice->first_id, 0) && ids[i] < end_id)
-                logits[i] = is_plain ? packed_logit<DTYPE>(slice, ids[i]) : own_logit<DTYPE>(ids[i]);
+                logits[i] =
+                    is_plain ? packed_logit<DTYPE>(slice, ids[i]) : own_logit<DTYPE>(ids[i]);
         }
         UNROLL
         for (int i = 0; i < 2; i++) {
             const float time = bucket_start_of(words.at[2 * i], 0).time;
             if (priority_of(logits[i], ids[i] & LAST_ID) >= race->cut)
-                lead = better_lead(lead, lead_of(scores_of(&race->measure, logits[i], time), ids[i]));
+                lead =
+                    better_lead(lead, lead_of(scores_of(&race->measure, logits[i], time), ids[i]));
         }
     }
     return lead;
@@ -74,7 +81,8 @@ DEVICE Lead time_buckets(const Slice *slice, const Race *race, Round round, Lead
 // Every token whose merit_of reaches `merit` has at least this logit. The margins are for rounding.
 DEVICE float logit_short_of(const Measure *measure, float merit) {
     const bool is_given = measure->kind == MEASURE_GIVEN;
-    const float gap = (is_given ? hardware_exp2(merit - 0.2F) : merit - 0.01F) * hardware_reciprocal(measure->scale);
+    const float gap = (is_given ? hardware_exp2(merit - 0.2F) : merit - 0.01F) *
+                      hardware_reciprocal(measure->scale);
     const float logit = (gap - measure->shift) * reciprocal_of_power(measure->prescale);
     return fmaf(fabsf(logit), -0x1p-21F, logit) - FLT_MIN;
 }
@@ -89,21 +97,27 @@ typedef struct {
 
 // The lowest logit that has a chance in a bucket with this time.
 DEVICE float lowest_rival(const Hurdle *hurdle, float time) {
-    return fmaxf(hurdle->lowest, logit_short_of(&on_chip()->rivals.race.measure, handicap_of(time) - hurdle->lenience));
+    return fmaxf(hurdle->lowest, logit_short_of(&on_chip()->rivals.race.measure,
+                                                handicap_of(time) - hurdle->lenience));
 }
 
-DEVICE bool clears(const Hurdle *hurdle, float logit, float lowest) { return fminf(logit, hurdle->ceiling) >= lowest; }
+DEVICE bool clears(const Hurdle *hurdle, float logit, float lowest) {
+    return fminf(logit, hurdle->ceiling) >= lowest;
+}
 
 // The places among the round's times of a vector's buckets, which are two where it straddles them.
 template <int DTYPE>
 DEVICE int place_of(const Hurdle *hurdle, int vector, int element) {
-    return ((vector_id<DTYPE>(&on_chip()->slice, vector) + element) >> BUCKET_BITS) - hurdle->first_bucket;
+    return ((vector_id<DTYPE>(&on_chip()->slice, vector) + element) >> BUCKET_BITS) -
+           hurdle->first_bucket;
 }
 
 template <int DTYPE>
 DEVICE float lowest_in_vector(const Hurdle *hurdle, int vector) {
     const float *times = on_chip()->rivals.times;
-    return lowest_rival(hurdle, fminf(times[place_of<DTYPE>(hurdle, vector, 0)], times[place_of<DTYPE>(hurdle, vector, Vector<DTYPE>::SIZE - 1)]));
+    return lowest_rival(hurdle,
+                        fminf(times[place_of<DTYPE>(hurdle, vector, 0)],
+                              times[place_of<DTYPE>(hurdle, vector, Vector<DTYPE>::SIZE - 1)]));
 }
 
 // Gives the best of those that do not fit, which are timed at once.
@@ -127,7 +141,8 @@ DEVICE Lead stage_rivals(const Hurdle *hurdle, int vector, uint4 raw, Lead lead)
     }
     NO_UNROLL
     for (; chosen; chosen &= chosen - 1)
-        lead = better_lead(lead, enter_rival(priority_of(element_of(logits, lowest_bit(chosen)), id + lowest_bit(chosen))));
+        lead = better_lead(lead, enter_rival(priority_of(element_of(logits, lowest_bit(chosen)),
+                                                         id + lowest_bit(chosen))));
     return lead;
 }
 
@@ -135,7 +150,8 @@ enum { RIVAL_LOADS = 3 };
 
 // Takes a few of the hot tiles' vectors in each thread, from the one with this number.
 template <int DTYPE>
-DEVICE Lead find_rivals(const Hurdle *hurdle, int first_vector, int tiles, Layers layers, int number, Lead lead) {
+DEVICE Lead find_rivals(const Hurdle *hurdle, int first_vector, int tiles, Layers layers,
+                        int number, Lead lead) {
     const OnChip *chip = on_chip();
     const Slice &slice = chip->slice;
     HeldVectors<RIVAL_LOADS> held = {};
@@ -146,10 +162,14 @@ DEVICE Lead find_rivals(const Hurdle *hurdle, int first_vector, int tiles, Layer
         const bool exists = own >= 0 && first_vector + own < slice.vectors;
         const int vector = first_vector + (exists ? own : 0);
         lowest[i] = lowest_in_vector<DTYPE>(hurdle, vector);
-        hold(&held, i, &slice, vector, exists & clears(hurdle, chip->tile_maxima[vector & (TILES - 1)], lowest[i]));
+        hold(&held, i, &slice, vector,
+             exists & clears(hurdle, chip->tile_maxima[vector & (TILES - 1)], lowest[i]));
     }
-    drop_unless<DTYPE>(&held, &slice, [&](int i, float max) { return clears(hurdle, max, lowest[i]); });
-    visit_held<DTYPE>(&held, &slice, [&](int vector, uint4 raw) { lead = stage_rivals<DTYPE>(hurdle, vector, raw, lead); });
+    drop_unless<DTYPE>(&held, &slice,
+                       [&](int i, float max) { return clears(hurdle, max, lowest[i]); });
+    visit_held<DTYPE>(&held, &slice, [&](int vector, uint4 raw) {
+        lead = stage_rivals<DTYPE>(hurdle, vector, raw, lead);
+    });
     return lead;
 }
 
@@ -158,21 +178,28 @@ DEVICE Lead find_rivals(const Hurdle *hurdle, int first_vector, int tiles, Layer
 template <int DTYPE>
 DEVICE Lead enter_rivals(const Race *race, Round round, Layers layers, Lead lead) {
     OnChip *chip = on_chip();
-    Hurdle hurdle = {priority_value(race->cut), race->ceiling, lenience_of(lead_score(lead)), round.first_bucket};
+    Hurdle hurdle = {priority_value(race->cut), race->ceiling, lenience_of(lead_score(lead)),
+                     round.first_bucket};
     const int tiles = list_tiles([&](int tile, float max) {
         const auto earliest = [&](int element) {
-            return chip->rivals.earliest[place_of<DTYPE>(&hurdle, round.first_vector + tile, element) & (LAYER_BUCKETS<DTYPE> - 1)];
+            return chip->rivals
+                .earliest[place_of<DTYPE>(&hurdle, round.first_vector + tile, element) &
+                          (LAYER_BUCKETS<DTYPE> - 1)];
         };
-        return clears(&hurdle, max, lowest_rival(&hurdle, float_of(~larger_key(earliest(0), earliest(Vector<DTYPE>::SIZE - 1)))));
+        return clears(&hurdle, max,
+                      lowest_rival(&hurdle, float_of(~larger_key(
+                                                earliest(0), earliest(Vector<DTYPE>::SIZE - 1)))));
     });
     const int vectors = tiles * layers.count;
     NO_UNROLL
     for (int first = 0; first < vectors; first += RIVAL_LOADS * THREADS) {
-        lead = find_rivals<DTYPE>(&hurdle, round.first_vector, tiles, layers, first + thread_index(), lead);
+        lead = find_rivals<DTYPE>(&hurdle, round.first_vector, tiles, layers,
+                                  first + thread_index(), lead);
         block_sync(); // the rivals so far are all staged
         const int staged = (int)chip->staged_count;
         block_sync(); // their count is read before it changes
-        if (staged == 0 || (staged < THREADS / 2 && first + RIVAL_LOADS * THREADS < vectors)) continue;
+        if (staged == 0 || (staged < THREADS / 2 && first + RIVAL_LOADS * THREADS < vectors))
+            continue;
         if (thread_index() == 0) chip->staged_count = 0;
         NO_UNROLL
         for (int place = thread_index(); place < smaller(staged, STAGED_RIVALS); place += THREADS)

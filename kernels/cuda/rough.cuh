@@ -69,14 +69,13 @@ DEVICE uint64_t weight_of_share(RoughShare share, float scale, float max) {
 
 enum { SHARES_PER_LANE = MOST_ROUGH_SHARES / WARP_LANES };
 
-// By one warp, whose lanes each give a few shares or NULL. Gives 0 for a row that is bad, or too far
-// from 0 for the anchors.
+// By one warp, whose lanes each give a few shares or NULL. Gives 0 for a row that is bad, or too
+// far from 0 for the anchors.
 DEVICE uint64_t total_of_shares(const RoughShare *shares, float scale, float max) {
     uint64_t total = 0;
     if (shares && fabsf(max * scale) < LARGEST_ANCHOR / 2) {
         UNROLL
-        for (int i = 0; i < SHARES_PER_LANE; i++)
-            total += weight_of_share(shares[i], scale, max);
+        for (int i = 0; i < SHARES_PER_LANE; i++) total += weight_of_share(shares[i], scale, max);
     }
     return warp_total(total);
 }
@@ -92,13 +91,15 @@ DEVICE uint64_t merge_rough_shares(float scale, float max) {
     const int blocks = cluster_blocks();
     const RoughShare *shares = NULL;
     if (first / WARPS < blocks)
-        shares = &(blocks > 1 ? published_chip(first / WARPS) : on_chip())->rough_shares[first % WARPS];
+        shares =
+            &(blocks > 1 ? published_chip(first / WARPS) : on_chip())->rough_shares[first % WARPS];
     return total_of_shares(shares, scale, max);
 }
 
 // The scale of the weights that a row's first pass sums roughly, or 0 where it need not.
 DEVICE float rough_scale_for(const Filters *filters) {
-    return top_p_weighs_whole_row(filters) ? measure_logits(0.0F, filters->temperature).scale : 0.0F;
+    return top_p_weighs_whole_row(filters) ? measure_logits(0.0F, filters->temperature).scale
+                                           : 0.0F;
 }
 
 DEVICE Bounds rough_bounds(uint64_t total, int length) {

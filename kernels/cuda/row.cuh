@@ -116,8 +116,8 @@ typedef enum {
     TILE_KEYS = USE_OF(TILE_ROOM),
     TILE_MAXIMA = USE_OF(TILE_ROOM),
     STAGED_TOKENS = USE_OF(BIN_ROOM | FINALIST_ROOM),
-    SEARCH_BINS = USE_OF(BIN_ROOM),           // a histogram, for one step of a search
-    SEGMENT_TOTALS = USE_OF(BIN_ROOM),        // from the kept set's total to the draw
+    SEARCH_BINS = USE_OF(BIN_ROOM),    // a histogram, for one step of a search
+    SEGMENT_TOTALS = USE_OF(BIN_ROOM), // from the kept set's total to the draw
     RACE_RIVALS = USE_OF(BIN_ROOM),
     HOT_VECTORS = USE_OF(BIN_ROOM),
     LEAN_LIST = USE_OF(FINALIST_ROOM),
@@ -136,7 +136,7 @@ typedef struct {
     int replicas;
     bool from_logits;
     bool edited;
-    bool is_gathered; // other blocks made the first pass
+    bool is_gathered;        // other blocks made the first pass
     bool is_in_range[WARPS]; // as far as each warp's operands go
 
     // From the first pass.
@@ -156,8 +156,8 @@ typedef struct {
             bool is_last; // to take a ticket
         };
     };
-    RoughShare rough_shares[WARPS];                   // peers read these
-    uint32_t spaced_keys[WARP_LANES];                 // and these, which are 0 outside the slice
+    RoughShare rough_shares[WARPS];   // peers read these
+    uint32_t spaced_keys[WARP_LANES]; // and these, which are 0 outside the slice
     alignas(16) uint32_t warp_keys[WARPS];
     alignas(16) uint32_t groups_by_depth[DEPTHS];
 

@@ -58,8 +58,8 @@ DEVICE bool place_in_draft(Task *task, const Job *job, const RowIndex *index) {
     return task->depth != NO_NODE;
 }
 
-// Fills in what a block knows from the start. It takes a slice of 2^-shift of its row: its share, or
-// all where it goes on alone. Returns false if a setting is out of range.
+// Fills in what a block knows from the start. It takes a slice of 2^-shift of its row: its share,
+// or all where it goes on alone. Returns false if a setting is out of range.
 template <int DTYPE>
 DEVICE bool read_task(const Launch *launch, int shift) {
     const Job *job = &launch->job;
@@ -128,8 +128,7 @@ DEVICE bool prepare_edits(const Launch *launch, int shift) {
     const int words = slice_words(job_row_length(job), DTYPE, shift);
     if (thread_index() == 0) {
         uint32_t *table = launch->workspace
-                              ? launch->workspace +
-                                    block_index() * launch->table_words
+                              ? launch->workspace + block_index() * launch->table_words
                               : (uint32_t *)(chip + 1);
         chip->patches = sparse ? patches_in(table, words, launch->patch_capacity) : Patches{};
         chip->edited = sparse || has_dense_bias(&chip->task) || job_has(job, ARG_ALLOWED) ||

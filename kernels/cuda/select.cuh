@@ -136,12 +136,14 @@ DEVICE_CALL uint64_t list_boundary() {
 // many ids again as the count. A wrong guess only wastes one list.
 template <int DTYPE>
 DEVICE Priority cut_among_ties(uint64_t count, float max) {
-    const float background = float_of((uint32_t)cluster_total(own_token_bits<DTYPE>(on_chip()->slice.length / 3 * 2)));
+    const float background =
+        float_of((uint32_t)cluster_total(own_token_bits<DTYPE>(on_chip()->slice.length / 3 * 2)));
     return priority_of(fminf(background, max), (int)(count + count / 2));
 }
 
 template <int DTYPE>
-DEVICE_CALL Priority find_cut(Measure measure, uint64_t target, Priority within, uint64_t whole, float max) {
+DEVICE_CALL Priority find_cut(Measure measure, uint64_t target, Priority within, uint64_t whole,
+                              float max) {
     uint32_t groups = is_listed(within) ? 0 : groups_to_list(&measure, target, whole, max);
     if (groups > MOST_COUNT_BY_GROUPS && measure.kind == MEASURE_COUNT) count_tiles_as_groups(max);
     do {
@@ -150,8 +152,7 @@ DEVICE_CALL Priority find_cut(Measure measure, uint64_t target, Priority within,
                 groups == 1 ? cut_at_value(max) : cut_keeping_at_least(groups, max);
             try_to_list<DTYPE>(shorter_cut(within, floor), max);
             if (on_chip()->list_floor == NOTHING_LISTED && measure.kind == MEASURE_COUNT)
-                try_to_list<DTYPE>(shorter_cut(within, cut_among_ties<DTYPE>(target, max)),
-                          max);
+                try_to_list<DTYPE>(shorter_cut(within, cut_among_ties<DTYPE>(target, max)), max);
         }
         if (on_chip()->list_floor == NOTHING_LISTED) break;
         const bool may_reach =
@@ -168,7 +169,8 @@ DEVICE_CALL Priority find_cut(Measure measure, uint64_t target, Priority within,
     return cut == NOT_FOUND ? within : cut;
 }
 
-INLINE Priority backend_select(Row *row, Measure measure, uint64_t target, Priority within, uint64_t whole) {
+INLINE Priority backend_select(Row *row, Measure measure, uint64_t target, Priority within,
+                               uint64_t whole) {
     if (row->lean) return select_in_lean_list(row->lean, &measure, target, within);
     return FOR_DTYPE(row, find_cut, measure, target, within, whole, row->max);
 }

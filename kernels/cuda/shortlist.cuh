@@ -44,25 +44,32 @@ DEVICE void collect_patches(Priority *found, Range range) {
 template <int DTYPE>
 DEVICE void collect_hot_tiles(Priority *found, Range range) {
     const OnChip *chip = on_chip();
-    constexpr int AT_ONCE = 3;
+    constexpr int AT_ONCE = 2;
     const Slice &slice = chip->slice;
     const Window window = window_of(range);
     const Layers layers = layers_of(slice.vectors);
     const int tiles = (int)chip->hot_count;
-    // Ties with the lowest token only count up to its id. A tile with nothing larger can stop there.
-    const int vectors_with_ties = smaller(slice.vectors, divide_up(window.lowest.last_id + 1 - slice.first_id, Vector<DTYPE>::SIZE));
+    // Ties with the lowest token only count up to its id. A tile with nothing larger can stop
+    // there.
+    const int vectors_with_ties = smaller(
+        slice.vectors, divide_up(window.lowest.last_id + 1 - slice.first_id, Vector<DTYPE>::SIZE));
     NO_UNROLL
     for (int number = thread_index(); number < tiles * layers.count; number += AT_ONCE * THREADS) {
         HeldVectors<AT_ONCE> held = {};
         UNROLL
         for (int i = 0; i < AT_ONCE; i++) {
             const int vector = hot_vector(number + i * THREADS, tiles, layers);
-            const bool has_larger = chip->tile_maxima[vector & (TILES - 1)] >= window.lowest.lowest_after;
-            hold(&held, i, &slice, vector, is_below(vector, has_larger ? slice.vectors : larger(vectors_with_ties, 0)));
+            const bool has_larger =
+                chip->tile_maxima[vector & (TILES - 1)] >= window.lowest.lowest_after;
+            hold(&held, i, &slice, vector,
+                 is_below(vector, has_larger ? slice.vectors : larger(vectors_with_ties, 0)));
         }
-        drop_unless<DTYPE>(&held, &slice, [&](int, float max) { return max >= window.lowest.lowest; });
+        drop_unless<DTYPE>(&held, &slice,
+                           [&](int, float max) { return max >= window.lowest.lowest; });
         bool has_room = true;
-        visit_held<DTYPE>(&held, &slice, [&](int vector, uint4 raw) { has_room &= collect_vector<DTYPE>(found, &window, raw, vector); });
+        visit_held<DTYPE>(&held, &slice, [&](int vector, uint4 raw) {
+            has_room &= collect_vector<DTYPE>(found, &window, raw, vector);
+        });
         if (!has_room) return;
     }
 }
@@ -77,6 +84,7 @@ DEVICE int collect_slice(Range range) {
     if (thread_index() == 0) chip->staged_count = 0;
     const float lowest = priority_value(range.lowest);
     list_tiles([=](int, float max) { return max >= lowest; });
+    if (thread_index() == 0) chip->list_range = range; // and so takes no registers meanwhile
     if (is_all_patches())
         collect_patches(found, range);
     else
@@ -131,7 +139,7 @@ DEVICE_CALL bool list_range(Range range, bool is_cut) {
     if (count <= FINALISTS) sort_finalists(SORTED_LIST, chip->list, count);
     if (thread_index() == 0) {
         chip->listed = count;
-        chip->list_range = range;
+        range = chip->list_range;
         chip->list_used = true;
         chip->list_floor = is_cut && fits ? range.lowest : NOTHING_LISTED;
         chip->sorted_floor = is_cut && count <= FINALISTS ? range.lowest : NOTHING_LISTED;

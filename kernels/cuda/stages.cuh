@@ -29,7 +29,8 @@ DEVICE void scan_for_meeting(Meeting *meeting, int part, int first_vector, float
 // These passes read every vector, and so need no bounds. A barrier must follow.
 DEVICE void make_all_tiles_hot() {
     UNROLL
-    for (int place = 0; place < TILES_PER_THREAD; place++) on_chip()->tile_maxima[own_tile(place)] = INFINITY;
+    for (int place = 0; place < TILES_PER_THREAD; place++)
+        on_chip()->tile_maxima[own_tile(place)] = INFINITY;
 }
 
 template <int DTYPE>
@@ -71,9 +72,9 @@ DEVICE bool run_stage(const Launch *launch, const Row *row, bool in_range) {
     if (in_range && launch->stage == STAGE_WEIGH)
         weigh_for_meeting<DTYPE>(meeting, job);
     else if (in_range)
-        scan_for_meeting<DTYPE>(meeting, part,
-                                part * slice_vectors(job_row_length(job), DTYPE, launch->split_shift),
-                                row->rough_scale);
+        scan_for_meeting<DTYPE>(
+            meeting, part, part * slice_vectors(job_row_length(job), DTYPE, launch->split_shift),
+            row->rough_scale);
     if (launch->stage == STAGE_SCAN_ONLY || !is_last_block(launch)) return false;
 
     const int share_count = WARPS << launch->split_shift;

@@ -74,7 +74,14 @@ DEVICE Slice whole_slice(const char *data, int length) {
     const uint32_t lead = skew / (VECTOR_BYTES / SIZE);
     const int first_whole = skew > 0;
     const int wholes = larger(0, (int)((length + lead) / SIZE) - first_whole);
-    return Slice{data - skew, VECTOR_BYTES / SIZE, -(int)lead, length, (int)((length + lead + SIZE - 1) / SIZE), first_whole, wholes, DTYPE};
+    return Slice{data - skew,
+                 VECTOR_BYTES / SIZE,
+                 -(int)lead,
+                 length,
+                 (int)((length + lead + SIZE - 1) / SIZE),
+                 first_whole,
+                 wholes,
+                 DTYPE};
 }
 
 DEVICE bool is_below(int value, int end) { return (uint32_t)value < (uint32_t)end; }

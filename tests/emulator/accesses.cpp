@@ -14,8 +14,8 @@ extern "C" __attribute__((visibility("hidden"))) const char __ehdr_start[], _end
 namespace emulator {
 namespace {
 
-// Larger allocations are checked for bounds only: a history costs 48 times the memory it is of. This
-// is a few rows of any vocabulary, and all the meetings of any card.
+// Larger allocations are checked for bounds only: a history costs 48 times the memory it is of.
+// This is a few rows of any vocabulary, and all the meetings of any card.
 constexpr size_t LARGEST_WATCHED_ALLOCATION = 2 << 20;
 
 enum Kind { READ, WRITE, ATOMIC, KINDS };
@@ -185,13 +185,15 @@ __attribute__((noinline)) void find_allocation(const Access &access) {
     recent = {allocation->begin, allocation->end, nullptr};
     if (settings.find_races && recent.end - recent.begin <= LARGEST_WATCHED_ALLOCATION) {
         auto &histories = global_histories.try_emplace(allocation, nullptr, free).first->second;
-        if (!histories) histories.reset((History *)calloc(recent.end - recent.begin + 1, sizeof(History)));
+        if (!histories)
+            histories.reset((History *)calloc(recent.end - recent.begin + 1, sizeof(History)));
         recent.histories = histories.get();
     }
 }
 
 void check_global(const Access &access) {
-    if (!running.thread->may_reach_memory) bad_access(access, "while an earlier launch may still run");
+    if (!running.thread->may_reach_memory)
+        bad_access(access, "while an earlier launch may still run");
     if (access.address < recent.begin || access.address + access.bytes > recent.end)
         find_allocation(access);
     (access.kind == READ ? counters.bytes_read : counters.bytes_written) += (int64_t)access.bytes;
@@ -243,7 +245,8 @@ void check_mail(const void *place, size_t bytes, const void *code) {
     History *first = &shared_histories[access.address - (uintptr_t)running.shared_memory];
     for (History *history = first; history < first + bytes; history++) {
         for (const Stamp &earlier : history->last)
-            if (earlier.scope != NOBODY) bad_access(access, "by mail, to memory that was used before");
+            if (earlier.scope != NOBODY)
+                bad_access(access, "by mail, to memory that was used before");
         history->last[WRITE] = stamp_now(access);
         history->last[WRITE].scope = MAILED;
     }

@@ -18,7 +18,18 @@ inline Site caller(const char *file = __builtin_FILE(), int line = __builtin_LIN
 }
 
 // Why a thread has stopped running.
-enum class Stop { exit, block_barrier, cluster_barrier, starts, mail, warp_barrier, shuffle, ballot, max, sum };
+enum class Stop {
+    exit,
+    block_barrier,
+    cluster_barrier,
+    starts,
+    mail,
+    warp_barrier,
+    shuffle,
+    ballot,
+    max,
+    sum
+};
 
 // The size of the kernels' one parameter.
 extern const size_t PARAMETER_BYTES;

@@ -43,7 +43,8 @@ int set_context(const Model *current) {
 bool exists(int device) { return device >= 0 && device < DEVICE_COUNT; }
 cudaError_t no_such_device() { return refuse(cudaErrorInvalidDevice, "no such device"); }
 
-const cudaLaunchAttribute *attribute_of(const cudaLaunchConfig_t &config, cudaLaunchAttributeID id) {
+const cudaLaunchAttribute *attribute_of(const cudaLaunchConfig_t &config,
+                                        cudaLaunchAttributeID id) {
     for (unsigned i = 0; i < config.numAttrs; i++)
         if (config.attrs[i].id == id) return &config.attrs[i];
     return nullptr;
@@ -201,7 +202,8 @@ cudaError_t cudaOccupancyMaxActiveClusters(int *clusters, const void *kernel,
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *kernel, void **args) {
     Locked locked(runtime_lock);
     if (cudaError_t error = check_shape(*config, kernel)) return error;
-    if (settings.largest_launched_cluster > 0 && cluster_blocks_of(*config) > settings.largest_launched_cluster)
+    if (settings.largest_launched_cluster > 0 &&
+        cluster_blocks_of(*config) > settings.largest_launched_cluster)
         return refuse(cudaErrorInvalidClusterSize, "a cluster too large for the stream");
     // CUDA loads a kernel when it is first needed, and may then wait for the GPU.
     counters.waits += !std::exchange(kernel_limits[{current_device(), kernel}].is_loaded, true);
@@ -215,7 +217,7 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *ke
                  config->dynamicSmemBytes,
                  (void (*)(const void *))kernel,
                  {parameter, parameter + PARAMETER_BYTES},
- starts_early(*config)};
+                 starts_early(*config)};
     counters.launches++;
     counters.blocks = grid.blocks;
     counters.threads = grid.threads;

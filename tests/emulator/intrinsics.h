@@ -33,12 +33,12 @@ struct alignas(8) uint2 {
 using emulator::announce_start;
 using emulator::await_earlier_launch;
 using emulator::await_mail;
+using emulator::block_index;
+using emulator::block_memory;
 using emulator::block_threads;
 using emulator::has_clusters;
 using emulator::leave_block;
 using emulator::open_mailbox;
-using emulator::block_index;
-using emulator::block_memory;
 using emulator::thread_index;
 
 DEVICE void block_sync(emulator::Site site = emulator::caller()) {
@@ -124,12 +124,15 @@ DEVICE void atomic_add(uint64_t *target, uint64_t value) {
     atomic_update(target, [=](uint64_t old) { return old + value; });
 }
 DEVICE uint32_t take_ticket(uint32_t *counter, uint32_t last) {
-    const uint32_t ticket = atomic_update(counter, [=](uint32_t old) { return old >= last ? 0 : old + 1; });
+    const uint32_t ticket =
+        atomic_update(counter, [=](uint32_t old) { return old >= last ? 0 : old + 1; });
     emulator::note_ticket(counter, ticket == last);
     return ticket;
 }
 
-DEVICE void await_starts(emulator::Site site = emulator::caller()) { meet(emulator::Stop::starts, site); }
+DEVICE void await_starts(emulator::Site site = emulator::caller()) {
+    meet(emulator::Stop::starts, site);
+}
 DEVICE void send(float *place, float value, uint64_t *mailbox) {
     unwatched_write(emulator::post(place, sizeof value, mailbox), value);
 }

@@ -179,7 +179,8 @@ cudaError_t cudaStreamGetId(cudaStream_t handle, unsigned long long *id) {
     Locked locked(runtime_lock);
     if (cudaError_t error = check_stream(handle)) return error;
     if (Graph *capture = stream_of(handle)->capture)
-        return break_capture(capture, cudaErrorStreamCaptureUnsupported, "the id of a captured stream");
+        return break_capture(capture, cudaErrorStreamCaptureUnsupported,
+                             "the id of a captured stream");
     *id = (uintptr_t)stream_of(handle);
     return cudaSuccess;
 }

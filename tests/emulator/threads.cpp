@@ -90,8 +90,9 @@ void in_order(int count, Action action) {
 Thread *threads_of(int peer) { return threads + (ptrdiff_t)peer * MOST_THREADS; }
 
 std::string describe_stop(const Thread &thread) {
-    const char *names[] = {"exit",    "block barrier", "cluster barrier", "wait for starts", "wait for mail", "warp barrier",
-                           "shuffle", "ballot",        "warp_max",        "warp_sum"};
+    const char *names[] = {"exit",          "block barrier", "cluster barrier", "wait for starts",
+                           "wait for mail", "warp barrier",  "shuffle",         "ballot",
+                           "warp_max",      "warp_sum"};
     const char *slash = strrchr(thread.site.file, '/');
     std::string who = text("thread %d of block %u", thread.index, thread.block->index);
     if (thread.stop == Stop::exit) return who + " has exited";
@@ -327,7 +328,8 @@ void announce_start() {
 void open_mailbox(uint64_t *mailbox, int bytes) {
     Block &block = *running.thread->block;
     require(!running.thread->has_announced, "a mailbox is opened after its peers may send");
-    require(&block == running.blocks && !block.mailbox, "only the first block opens a mailbox, once");
+    require(&block == running.blocks && !block.mailbox,
+            "only the first block opens a mailbox, once");
     *mailbox = 0; // so that any other use of these bytes is a race
     block.mailbox = mailbox;
     block.bytes_due = bytes;

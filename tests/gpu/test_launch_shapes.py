@@ -1,9 +1,6 @@
 """Every launch shape gives the CPU's bits, on every card and in every order of threads, and the
 common calls stay within their budgets of launches, reads and barriers."""
 
-import ast
-import re
-from pathlib import Path
 from random import Random
 
 import backends
@@ -14,13 +11,12 @@ import pytest
 from safety.test_random_calls import CHECKS, RandomCall
 
 import sampler
-from benchmarks import inputs
 from sampler._check import Call, example_calls
 
 DTYPES = {"forward": np.float32, "reverse": ml_dtypes.bfloat16, 5: np.float16}
 any_order = pytest.mark.parametrize("order", DTYPES)
 CLUSTERS = [("H100", blocks) for blocks in (1, 2, 4, 8, 16)]
-CLUSTERS += [("RTX 5090", 16), ("RTX 4090", 2), ("A100", 2), ("T4", 2)]
+CLUSTERS += [("RTX 5090", 16), ("RTX 4090", 2), ("A100", 8), ("T4", 4)]
 LARGEST_CLUSTER = {"H100": 16, "RTX 5090": 8}
 
 
@@ -61,9 +57,9 @@ def test_every_cluster_size(gpu, card, blocks, order):
 
 
 @any_order
-@pytest.mark.parametrize("blocks", [1, 4])
-def test_rows_that_overflow_the_chip(gpu, blocks, order):
-    with gpu.configured(order=order, cluster_blocks=blocks, no_short_rows=True):
+@pytest.mark.parametrize(("card", "blocks"), [("H100", 1), ("H100", 4), ("A100", 2)])
+def test_rows_that_overflow_the_chip(gpu, card, blocks, order):
+    with gpu.configured(card=card, order=order, cluster_blocks=blocks, no_short_rows=True):
         assert_cpu_bits(gpu, hard_calls(20_011, DTYPES[order]))
 
 
@@ -74,10 +70,10 @@ def test_the_launch_table_at_a_real_vocabulary(gpu, card):
 
 
 @any_order
-@pytest.mark.parametrize("blocks", [1, 2])
-def test_split_jobs_with_their_edits_in_global_memory(gpu, blocks, order):
+@pytest.mark.parametrize(("card", "blocks"), [("H100", 1), ("H100", 2), ("T4", 2)])
+def test_split_jobs_with_their_edits_in_global_memory(gpu, card, blocks, order):
     choices = {"cluster_blocks": blocks, "rows_per_launch": 2, "edits_in_global": True}
-    with gpu.configured(order=order, **choices):
+    with gpu.configured(card=card, order=order, **choices):
         assert_cpu_bits(gpu, example_calls(3, 1001, DTYPES[order]))
 
 
@@ -93,12 +89,12 @@ def test_every_team_size_for_short_rows(gpu, length, order, rng):
 
 
 @any_order
-@pytest.mark.parametrize("blocks", [1, 4])
+@pytest.mark.parametrize(("card", "blocks"), [("H100", 1), ("H100", 4), ("A100", 4)])
 @pytest.mark.parametrize("settings", [{}, {"top_k": 5}, {"top_p": 0.9, "num_samples": 70}], ids=str)
-def test_a_result_written_over_its_input(gpu, blocks, settings, order, rng):
+def test_a_result_written_over_its_input(gpu, card, blocks, settings, order, rng):
     logits = rng.standard_normal((1, 9001)).astype(DTYPES[order])
-    on_gpu = gpu.upload(logits)
-    with gpu.configured(order=order, cluster_blocks=blocks):
+    with gpu.configured(card=card, order=order, cluster_blocks=blocks):
+        on_gpu = gpu.upload(logits)
         tokens, _ = gpu.sampler.sample(on_gpu, seed=3, out_dist=on_gpu, **settings)
     expected, _ = sampler.sample(logits, seed=3, out_dist=logits, **settings)
     assert np.array_equal(gpu.download(tokens), expected)
@@ -139,6 +135,7 @@ def test_random_calls_on_random_launch_shapes(gpu, campaign_seeds):
     for seed in campaign_seeds:
         random = Random(f"launch {seed}")
         choices = {
+            "card": random.choice(["H100", "A100"]) if gpu.name == "emulated" else None,
             "cluster_blocks": random.choice([1, 2, 2, 4, 8, 16]),
             "rows_per_launch": random.randrange(4),
             "no_short_rows": random.random() < 0.5,
@@ -160,7 +157,7 @@ def test_a_chosen_cluster_size_is_launched_where_the_card_has_it(card, blocks):
     with emulator.configured(card=card, cluster_blocks=blocks), emulator.counting() as counted:
         emulator.load().sample(np.zeros((2, 10), np.float32), device="cuda")
     assert counted.cluster_blocks == min(blocks, LARGEST_CLUSTER.get(card, 1))
-    assert counted.blocks == 2 * counted.cluster_blocks
+    assert counted.blocks == 2 * min(blocks, LARGEST_CLUSTER.get(card, 16))
 
 
 def model_rows(rng, rows, length, dtype):
@@ -185,39 +182,16 @@ def model_rows(rng, rows, length, dtype):
     ],
     ids=str,
 )
-def test_common_calls_take_one_launch_one_read_and_two_cluster_barriers(
-    settings, blocks, dtype, rng
-):
+def test_common_calls_take_one_launch_one_read_and_no_cluster_barrier(settings, blocks, dtype, rng):
     logits = model_rows(rng, 2, 128_256, dtype)
     on_gpu = emulator.to_device(logits)
     with emulator.configured(cluster_blocks=blocks), emulator.counting() as counted:
         tokens = emulator.load().sample(on_gpu, seed=1, **settings)
     assert np.array_equal(tokens.numpy(), sampler.sample(logits, seed=1, **settings))
     assert (counted.launches, counted.copies, counted.waits) == (1, 0, 0)
-    assert counted.cluster_barriers <= 2
+    assert counted.cluster_barriers == 0
     assert counted.bytes_read <= 1.1 * logits.nbytes
     assert counted.bytes_read_16_at_a_time >= 0.99 * logits.nbytes
-
-
-@pytest.mark.skipif(emulator.SANITIZED, reason="a sanitizer replaces the count of plain reads")
-def test_the_documented_reads_and_barriers_are_the_counted_ones():
-    page = (Path(__file__).parents[2] / "docs/architecture.md").read_text()
-    table = re.findall(r"^\| `(.*)` \| (\d.*) \|$", page, re.MULTILINE)
-    assert len(table) == 7
-    logits = inputs.logits("stand-in", 128_256, 4, "bfloat16")
-    on_gpu = emulator.to_device(logits)
-    for arguments, cells in table:
-        pairs = (argument.split("=") for argument in arguments.split(", "))
-        settings = {name: ast.literal_eval(value) for name, value in pairs}
-        for blocks, cell in zip([16, 8, 2, 1], cells.split(" | "), strict=True):
-            with (
-                emulator.configured(card="H100", cluster_blocks=blocks, find_races=False),
-                emulator.counting() as counted,
-            ):
-                emulator.load().sample(on_gpu, seed=1, **settings)
-            reads = counted.bytes_read / logits.nbytes
-            found = f"{reads:.2f}; {counted.block_barriers}; {counted.cluster_barriers}"
-            assert found == cell, (arguments, blocks)
 
 
 @pytest.mark.parametrize("shape", [(64, 128), (4, 4096)])

@@ -53,9 +53,11 @@ void compare(Step &step) {
     if (step.has(DOT_MIN) || step.has(DOT_MAX)) {
         // Whether to take the first, and whether both are NaN.
         step.set_flags(0, lanes_where([&](int lane) {
-                           return b[lane] != b[lane] || (step.has(DOT_MIN) ? a[lane] < b[lane] : a[lane] > b[lane]);
+                           return b[lane] != b[lane] ||
+                                  (step.has(DOT_MIN) ? a[lane] < b[lane] : a[lane] > b[lane]);
                        }));
-        return step.set_flags(1, lanes_where([&](int lane) { return a[lane] != a[lane] && b[lane] != b[lane]; }));
+        return step.set_flags(
+            1, lanes_where([&](int lane) { return a[lane] != a[lane] && b[lane] != b[lane]; }));
     }
     step.set_combined(step.compare(lanes_where([&](int lane) { return a[lane] < b[lane]; }),
                                    lanes_where([&](int lane) { return a[lane] == b[lane]; }),

@@ -71,7 +71,7 @@ struct Warp {
     Words registers[REGISTERS];
     Mask predicates[PREDICATES];
     Mask convergence[AWAITS_WARP + 1]; // the lanes that each barrier waits for
-    std::vector<char> stacks; // lane after lane, once one is used
+    std::vector<char> stacks;          // lane after lane, once one is used
     int place = 0;
     Mask active = ~0U, alive = ~0U;
     std::vector<Fragment> parked;
