@@ -9,7 +9,7 @@
 
 #include "row.cuh"
 
-DEVICE bool *peers_may_read() { return &on_chip()->peers_may_read[thread_index()]; }
+DEVICE bool *peers_may_read() { return &on_chip()->peers_may_read[thread_index_anew()]; }
 
 // Macros, so that the emulator reports and removes a barrier by its caller's line.
 #define CLUSTER_PUBLISH() (cluster_publish(), (void)(*peers_may_read() = true))

@@ -5,12 +5,37 @@
 #include "cluster.cuh"
 #include "row.cuh"
 
+#include "../common/chain_state.h"
+
 DEVICE int lane_index() { return thread_index() & (WARP_LANES - 1); }
 DEVICE int warp_index() { return (int)((uint32_t)thread_index() / WARP_LANES); }
 
 DEVICE uint64_t warp_shuffle_wide(uint64_t value, int lane) {
     return (uint64_t)warp_shuffle((uint32_t)(value >> 32), lane) << 32 |
            warp_shuffle((uint32_t)value, lane);
+}
+
+// For STOWING. The state is the same in all of a warp's lanes, so each lane can keep one word of
+// it.
+template <typename State>
+INLINE uint32_t stow(const State *state) {
+    static_assert(sizeof(State) <= WARP_LANES * sizeof(uint32_t), "a word to each lane");
+    uint32_t words[sizeof(State) / sizeof(uint32_t)];
+    memcpy(words, state, sizeof words);
+    uint32_t own = 0;
+    UNROLL
+    for (int lane = 0; lane < (int)(sizeof words / sizeof *words); lane++)
+        own |= words[lane] & -(uint32_t)(lane == lane_index()); // nvcc would index a choice
+    return own;
+}
+
+template <typename State>
+INLINE void unstow(State *state, uint32_t stowed) {
+    uint32_t words[sizeof(State) / sizeof(uint32_t)];
+    UNROLL
+    for (int lane = 0; lane < (int)(sizeof words / sizeof *words); lane++)
+        words[lane] = warp_shuffle(stowed, lane);
+    memcpy(state, words, sizeof words);
 }
 
 // In three parts, so that none overflows the hardware's 32-bit sum.

@@ -118,7 +118,14 @@ static cudaError_t prepare_device(int device, CachedDevice *cached) {
     return error;
 }
 
-sampler_status enter_device(int device, DeviceScope *scope) {
+cudaError_t relax_capture(DeviceScope *scope) {
+    if (scope->is_relaxed) return cudaSuccess;
+    scope->is_relaxed = true;
+    scope->previous_mode = cudaStreamCaptureModeRelaxed;
+    return cudaThreadExchangeStreamCaptureMode(&scope->previous_mode);
+}
+
+sampler_status visit_device(int device, DeviceScope *scope) {
     sampler_status status = check_device(device);
     if (status != SAMPLER_OK) return status;
     CachedDevice *cached = &cuda.devices[device];
@@ -129,14 +136,20 @@ sampler_status enter_device(int device, DeviceScope *scope) {
     cudaError_t error = scope->switched ? cudaSetDevice(device) : cudaSuccess;
     if (error) return status_of(error);
 
-    scope->previous_mode = cudaStreamCaptureModeRelaxed;
-    error = cudaThreadExchangeStreamCaptureMode(&scope->previous_mode);
+    scope->is_relaxed = false;
+    if (!context) error = relax_capture(scope);
     if (!error && !context) error = prepare_device(device, cached);
     return error ? leave_device(scope, error) : SAMPLER_OK;
 }
 
+sampler_status enter_device(int device, DeviceScope *scope) {
+    TRY(visit_device(device, scope));
+    const cudaError_t error = relax_capture(scope);
+    return error ? leave_device(scope, error) : SAMPLER_OK;
+}
+
 sampler_status leave_device(DeviceScope *scope, cudaError_t error) {
-    cudaThreadExchangeStreamCaptureMode(&scope->previous_mode);
+    if (scope->is_relaxed) cudaThreadExchangeStreamCaptureMode(&scope->previous_mode);
     if (scope->switched) cuda.set_context(scope->previous_context);
     return status_of(error);
 }

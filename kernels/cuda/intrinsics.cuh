@@ -21,6 +21,12 @@
 #define ALL_LANES 0xFFFFFFFFU
 
 DEVICE int thread_index() { return (int)threadIdx.x; }
+// The same, read where it stands, so that nothing derived from it holds a register until then.
+DEVICE int thread_index_anew() {
+    int index;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+    return index;
+}
 DEVICE int block_threads() { return (int)blockDim.x; }
 DEVICE uint32_t block_index() { return blockIdx.x; }
 

@@ -112,6 +112,20 @@ static int64_t next_rows(Launch *launch, int64_t most) {
     return launch->end_row - launch->first_row;
 }
 
+// While one of these lives, allocating cannot break a capture of some other stream.
+struct RelaxedCapture {
+    const bool is_needed;
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+
+    explicit RelaxedCapture(bool is_needed) : is_needed(is_needed) { exchange(); }
+    ~RelaxedCapture() { exchange(); }
+    RelaxedCapture(const RelaxedCapture &) = delete;
+    RelaxedCapture &operator=(const RelaxedCapture &) = delete;
+    void exchange() {
+        if (is_needed) cudaThreadExchangeStreamCaptureMode(&mode);
+    }
+};
+
 // Every stage of the launch's rows.
 static cudaError_t queue_stages(Launch *launch, const Card *card, Shape shape, size_t shared_bytes,
                                 cudaStream_t stream) {
@@ -152,6 +166,7 @@ static cudaError_t launch_rows(Launch *launch, const Card *card, const LaunchOve
     launch->settings_may_change = settings_may_change(job);
     launch->workspace = NULL;
 
+    const RelaxedCapture relaxed(meets || table_bytes > 0);
     Meetings meetings = {NULL, false};
     if (meets)
         RETURN_IF_FAILED(take_meetings(card, stream, rows * sizeof(Meeting),

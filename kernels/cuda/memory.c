@@ -16,7 +16,7 @@ static sampler_memory kind_of(enum cudaMemoryType type) {
 sampler_status sampler_gpu_locate(int device, const void *pointer, sampler_memory *memory,
                                   void **address) {
     DeviceScope scope;
-    sampler_status status = enter_device(device, &scope);
+    sampler_status status = visit_device(device, &scope);
     if (status != SAMPLER_OK) return status;
     struct cudaPointerAttributes found = {0};
     cudaError_t error = cudaPointerGetAttributes(&found, pointer);

@@ -117,15 +117,18 @@ static cudaError_t run_and_fetch(Job *job, const Stage *stage, const Card *card,
 
 // ---- Either way --------------------------------------------------------------------------------
 
-static cudaError_t stage_and_launch(Job *job, const Card *card, sampler_queue queue,
+static cudaError_t stage_and_launch(Job *job, DeviceScope *scope, sampler_queue queue,
                                     BadRow *first_bad) {
+    const Card *card = scope->card;
     Stage stage;
     plan_stage(job, &stage);
     if (stage.count == 0) return launch_job(job, card, &launch_override, queue.stream);
 
     size_t word_offset = round_up(stage.bytes, sizeof(uint64_t));
-    cudaError_t error = cudaMallocFromPoolAsync(
-        (void **)&stage.block, word_offset + sizeof(uint64_t), card->pool, queue.stream);
+    cudaError_t error = relax_capture(scope);
+    if (!error)
+        error = cudaMallocFromPoolAsync((void **)&stage.block, word_offset + sizeof(uint64_t),
+                                        card->pool, queue.stream);
     if (error) return error;
     for (int i = 0; i < stage.count; i++) {
         Operand *operand = job_array(job, stage.operands[i].id);
@@ -148,8 +151,7 @@ sampler_status gpu_run(Job *job, sampler_queue queue, BadRow *first_bad) {
     if (job_has(job, ARG_HISTORY) && !job_may_use(job, READS_HISTORY))
         job_array(job, ARG_HISTORY)->place = PLACE_DEVICE;
     DeviceScope scope;
-    TRY(enter_device(queue.device, &scope));
-    return leave_device(&scope, job_rows(job) == 0
-                                    ? cudaSuccess
-                                    : stage_and_launch(job, scope.card, queue, first_bad));
+    TRY(visit_device(queue.device, &scope));
+    return leave_device(
+        &scope, job_rows(job) == 0 ? cudaSuccess : stage_and_launch(job, &scope, queue, first_bad));
 }

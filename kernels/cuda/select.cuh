@@ -141,32 +141,52 @@ DEVICE Priority cut_among_ties(uint64_t count, float max) {
     return priority_of(fminf(background, max), (int)(count + count / 2));
 }
 
+typedef struct {
+    Measure measure;
+    uint32_t groups; // deep that the next list goes, or 0
+    uint64_t target;
+    Priority within;
+} Goal;
+
+template <int DTYPE>
+DEVICE void list_for(Goal *goal, float max) {
+    Priority floor =
+        goal->groups == 1 ? cut_at_value(max) : cut_keeping_at_least(goal->groups, max);
+    NO_UNROLL
+    for (bool is_among_ties = false;; is_among_ties = true) {
+        floor = shorter_cut(goal->within, floor);
+        STOWING(goal, try_to_list<DTYPE>(floor, max));
+        if (is_among_ties || on_chip()->list_floor != NOTHING_LISTED ||
+            goal->measure.kind != MEASURE_COUNT)
+            return;
+        floor = cut_among_ties<DTYPE>(goal->target, max);
+    }
+}
+
 template <int DTYPE>
 DEVICE_CALL Priority find_cut(Measure measure, uint64_t target, Priority within, uint64_t whole,
                               float max) {
-    uint32_t groups = is_listed(within) ? 0 : groups_to_list(&measure, target, whole, max);
-    if (groups > MOST_COUNT_BY_GROUPS && measure.kind == MEASURE_COUNT) count_tiles_as_groups(max);
+    Goal goal = {measure, is_listed(within) ? 0 : groups_to_list(&measure, target, whole, max),
+                 target, within};
+    if (goal.groups > MOST_COUNT_BY_GROUPS && measure.kind == MEASURE_COUNT)
+        count_tiles_as_groups(max);
     do {
-        if (groups > 0) {
-            const Priority floor =
-                groups == 1 ? cut_at_value(max) : cut_keeping_at_least(groups, max);
-            try_to_list<DTYPE>(shorter_cut(within, floor), max);
-            if (on_chip()->list_floor == NOTHING_LISTED && measure.kind == MEASURE_COUNT)
-                try_to_list<DTYPE>(shorter_cut(within, cut_among_ties<DTYPE>(target, max)), max);
-        }
+        if (goal.groups > 0) list_for<DTYPE>(&goal, max);
         if (on_chip()->list_floor == NOTHING_LISTED) break;
         const bool may_reach =
-            measure.kind != MEASURE_COUNT || target <= (uint64_t)on_chip()->listed;
-        const Priority cut =
-            may_reach ? search_list(measure, within, BY_PRIORITY, target) : NOT_FOUND;
+            goal.measure.kind != MEASURE_COUNT || goal.target <= (uint64_t)on_chip()->listed;
+        const Priority cut = may_reach
+                                 ? search_list(goal.measure, goal.within, BY_PRIORITY, goal.target)
+                                 : NOT_FOUND;
         if (cut != NOT_FOUND) return cut;
-        if (is_listed(within)) return within;
-        groups = more_groups(&measure, groups, target);
-    } while (groups > 0);
-    pose_query(measure, within, range_from(within, max), target, BY_PRIORITY);
-    target = list_boundary<DTYPE>();
-    const Priority cut = target > 0 ? search_list(measure, within, BY_PRIORITY, target) : NOT_FOUND;
-    return cut == NOT_FOUND ? within : cut;
+        if (is_listed(goal.within)) return goal.within;
+        goal.groups = more_groups(&goal.measure, goal.groups, goal.target);
+    } while (goal.groups > 0);
+    pose_query(goal.measure, goal.within, range_from(goal.within, max), goal.target, BY_PRIORITY);
+    STOWING(&goal, target = list_boundary<DTYPE>());
+    const Priority cut =
+        target > 0 ? search_list(goal.measure, goal.within, BY_PRIORITY, target) : NOT_FOUND;
+    return cut == NOT_FOUND ? goal.within : cut;
 }
 
 INLINE Priority backend_select(Row *row, Measure measure, uint64_t target, Priority within,

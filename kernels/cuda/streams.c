@@ -17,7 +17,7 @@ cudaError_t stream_is_capturing(cudaStream_t stream, bool *capturing) {
 
 sampler_status sampler_gpu_is_capturing(sampler_queue queue, bool *capturing) {
     DeviceScope scope;
-    sampler_status status = enter_device(queue.device, &scope);
+    sampler_status status = visit_device(queue.device, &scope);
     if (status != SAMPLER_OK) return status;
     return leave_device(&scope, stream_is_capturing(queue.stream, capturing));
 }

@@ -46,7 +46,7 @@ struct Counters {
     int64_t launches, blocks, threads, cluster_blocks; // the last three are the last launch's
     int64_t bytes_read, bytes_read_16_at_a_time, bytes_written; // by kernels, of global memory
     int64_t block_barriers, cluster_barriers;                   // the most that a thread passed
-    int64_t waits, copies, pinned_buffers;
+    int64_t waits, copies, pinned_buffers, mode_changes;
     int64_t allocations, events; // made less freed
     int64_t contexts;            // a bit for each device that was made current
     // From kernels/common/observer.h, on either back end. The first three are the last row's.

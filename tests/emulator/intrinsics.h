@@ -41,6 +41,8 @@ using emulator::leave_block;
 using emulator::open_mailbox;
 using emulator::thread_index;
 
+DEVICE int thread_index_anew() { return thread_index(); }
+
 DEVICE void block_sync(emulator::Site site = emulator::caller()) {
     meet(emulator::Stop::block_barrier, site);
 }

@@ -36,7 +36,8 @@ class Settings(ctypes.Structure):
 class Counters(ctypes.Structure):
     _fields_ = int64_fields(
         "launches blocks threads cluster_blocks bytes_read bytes_read_16_at_a_time bytes_written "
-        "block_barriers cluster_barriers waits copies pinned_buffers allocations events contexts "
+        "block_barriers cluster_barriers waits copies pinned_buffers mode_changes "
+        "allocations events contexts "
         "low_bound high_bound whole_total whole_totals early_draws"
     )
 

@@ -157,6 +157,7 @@ cudaError_t emulator::check_unsafe_call(const char *name) {
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode *mode) {
     current_device();
     std::swap(*mode, capture_mode);
+    __atomic_fetch_add(&counters.mode_changes, 1, __ATOMIC_RELAXED);
     return cudaSuccess;
 }
 

@@ -185,10 +185,11 @@ def model_rows(rng, rows, length, dtype):
 def test_common_calls_take_one_launch_one_read_and_no_cluster_barrier(settings, blocks, dtype, rng):
     logits = model_rows(rng, 2, 128_256, dtype)
     on_gpu = emulator.to_device(logits)
+    emulator.load().sample(emulator.to_device(logits[:, :9]))  # the first call prepares the card
     with emulator.configured(cluster_blocks=blocks), emulator.counting() as counted:
         tokens = emulator.load().sample(on_gpu, seed=1, **settings)
     assert np.array_equal(tokens.numpy(), sampler.sample(logits, seed=1, **settings))
-    assert (counted.launches, counted.copies, counted.waits) == (1, 0, 0)
+    assert (counted.launches, counted.copies, counted.waits, counted.mode_changes) == (1, 0, 0, 0)
     assert counted.cluster_barriers == 0
     assert counted.bytes_read <= 1.1 * logits.nbytes
     assert counted.bytes_read_16_at_a_time >= 0.99 * logits.nbytes
