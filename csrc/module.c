@@ -116,16 +116,16 @@ static PyObject *get_num_threads(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
 
 static PyObject *set_launch_override(PyObject *Py_UNUSED(module), PyObject *args,
                                      PyObject *keywords) {
-    static char *names[] = {"cluster_blocks", "rows_per_launch", "no_short_rows", "edits_in_global",
+    static char *names[] = {"cluster_blocks", "rows_per_launch", "general_only", "edits_in_global",
                             NULL};
     int blocks = 0;
     int rows = 0;
-    int no_short_rows = false;
+    int general_only = false;
     int edits_in_global = false;
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "|iipp:_set_launch_override", names, &blocks,
-                                     &rows, &no_short_rows, &edits_in_global))
+                                     &rows, &general_only, &edits_in_global))
         return NULL;
-    if (!succeeded(sampler_gpu_override_launch(blocks, rows, no_short_rows, edits_in_global)))
+    if (!succeeded(sampler_gpu_override_launch(blocks, rows, general_only, edits_in_global)))
         return NULL;
     return Py_NewRef(Py_None);
 }
@@ -168,7 +168,7 @@ static PyMethodDef functions[] = {
     {"_set_cpu_isa", set_cpu_isa, METH_O,
      "_set_cpu_isa(name, /)\n--\n\nUse this instruction set from now on, for tests and tuning."},
     {"_set_launch_override", WITH_KEYWORDS(set_launch_override, METH_VARARGS),
-     "_set_launch_override(cluster_blocks=0, rows_per_launch=0, no_short_rows=False, "
+     "_set_launch_override(cluster_blocks=0, rows_per_launch=0, general_only=False, "
      "edits_in_global=False)\n--\n\nReplace the GPU launch table's choices, for tests and tuning."},
     {NULL, NULL, 0, NULL},
 };

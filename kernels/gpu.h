@@ -17,7 +17,7 @@ sampler_status gpu_run(Job *job, sampler_queue queue, BadRow *first_bad);
 typedef struct {
     int cluster_blocks;
     int rows_per_launch;
-    bool no_short_rows;
+    bool general_only;
     bool edits_in_global;
 } LaunchOverride;
 

@@ -279,6 +279,6 @@ def _set_cpu_isa(name: str, /) -> None: ...
 def _set_launch_override(
     cluster_blocks: int = 0,
     rows_per_launch: int = 0,
-    no_short_rows: bool = False,
+    general_only: bool = False,
     edits_in_global: bool = False,
 ) -> None: ...

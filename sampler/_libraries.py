@@ -5,6 +5,7 @@ A library is recognised by the types that the caller hands over, so none is ever
 
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -24,6 +25,8 @@ class Library(NamedTuple):
     """Hooks for the types of one library; None where it needs none."""
 
     current_stream: Callable[[int], int] | None = None
+    #: A context in which a GPU is the current one, for a library that exports from no other.
+    on_gpu: Callable[[int], AbstractContextManager[Any]] | None = None
     #: Allocates from (shape, dtype's name, GPU), in a way that the library's graphs can capture.
     empty_on_gpu: Callable[[tuple[int, ...], str, int], Any] | None = None
     from_dlpack: Callable[[Any], Any] | None = None
@@ -47,6 +50,7 @@ def _torch_array(torch: Any) -> Library:
     tensors = Tensors(torch)
     return Library(
         current_stream=lambda device: torch.cuda.current_stream(device).cuda_stream,
+        on_gpu=lambda device: torch.cuda.device(device),
         # A tensor that came through DLPack would ignore `record_stream`.
         empty_on_gpu=lambda shape, dtype, device: torch.empty(
             size=shape, dtype=getattr(torch, dtype), device=gpu(device)
@@ -211,7 +215,8 @@ def export(array: Any, stream: int) -> tuple[object, int | None]:
         own_stream, request = library.current_stream(device), {"stream": NO_ORDERING}
     else:
         own_stream, request = None, {"stream": stream or LEGACY_STREAM}
-    try:
-        return array.__dlpack__(max_version=DLPACK_VERSION, **request), own_stream
-    except TypeError:  # a producer from before DLPack 1.0
-        return array.__dlpack__(**request), own_stream
+    with library.on_gpu(device) if library.on_gpu and request else nullcontext():
+        try:
+            return array.__dlpack__(max_version=DLPACK_VERSION, **request), own_stream
+        except TypeError:  # a producer from before DLPack 1.0
+            return array.__dlpack__(**request), own_stream

@@ -136,7 +136,7 @@ class Device(Host):
         buffer, address = self.copy_to_device(guarded.bytes)
         like = guarded.array
         layout = like.dtype, like.shape, like.strides
-        return buffer, self.tensor_type(address + guarded.offset, *layout, buffer)
+        return buffer, self.tensor_type(address + guarded.offset, *layout, buffer, self.gpu(buffer))
 
     def run(self, function, *args, **kwargs):
         arrays = [value for value in (*args, *kwargs.values()) if isinstance(value, np.ndarray)]
@@ -152,6 +152,9 @@ class Emulated(Device):
         tensor = emulator.to_device(buffer)
         return tensor, tensor.address
 
+    def gpu(self, buffer):
+        return buffer.device
+
     def download(self, array):
         return array.numpy()
 
@@ -164,6 +167,9 @@ class Cuda(Device):
 
         tensor = torch.from_numpy(buffer).cuda()
         return tensor, tensor.data_ptr()
+
+    def gpu(self, buffer):
+        return buffer.device.index
 
     def download(self, array):
         import ml_dtypes

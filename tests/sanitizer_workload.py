@@ -8,7 +8,7 @@ from sampler._core import _set_launch_override
 
 LAUNCHES = [
     (3, 100, {}),
-    (2, 3001, {"cluster_blocks": 1, "no_short_rows": True, "edits_in_global": True}),
+    (2, 3001, {"cluster_blocks": 1, "general_only": True, "edits_in_global": True}),
     (2, 9001, {"cluster_blocks": 2}),
     (1, 20001, {"cluster_blocks": 8}),
     (1, 40001, {"cluster_blocks": 16}),

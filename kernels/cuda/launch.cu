@@ -157,11 +157,14 @@ static cudaError_t launch_rows(Launch *launch, const Card *card, const LaunchOve
     const bool meets =
         !card->has_clusters && shape.split_shift > 0 && shape.first_stage != STAGE_WHOLE;
     const int table_shift = meets ? 0 : shape.split_shift; // as the last block takes all of the row
-    const size_t table_bytes = patch_table_bytes(job, table_shift);
+    const int capacity = patch_capacity(job, table_shift);
+    // A slice's table can be the larger one, as a short bitmap has only one level.
+    const size_t table_bytes = wider(patch_table_bytes(job, capacity, table_shift),
+                                     patch_table_bytes(job, capacity, shape.split_shift));
     launch->end_row = 0;
     launch->replicas = shape.replicas;
     launch->split_shift = shape.split_shift;
-    launch->patch_capacity = patch_capacity(job, table_shift);
+    launch->patch_capacity = capacity;
     launch->table_words = table_bytes / sizeof(uint32_t);
     launch->settings_may_change = settings_may_change(job);
     launch->workspace = NULL;
@@ -176,8 +179,8 @@ static cudaError_t launch_rows(Launch *launch, const Card *card, const LaunchOve
     // Launches take turns with one workspace, so that it does not grow with the batch.
     if (table_bytes > 0 &&
         (override->edits_in_global ||
-         !table_fits_on_chip(job, card, rows * shape.replicas << (shape.split_shift - table_shift),
-                             table_shift))) {
+         !fits_on_chip(table_bytes, card,
+                       rows * shape.replicas << (shape.split_shift - table_shift), table_shift))) {
         const size_t row_bytes = table_bytes * shape.replicas << shape.split_shift;
         most_rows = smaller(most_rows, (int)(WORKSPACE_BYTES / row_bytes) + 1);
         error = cudaMallocFromPoolAsync((void **)&launch->workspace,
@@ -227,7 +230,7 @@ cudaError_t launch_job(const Job *job, const Card *card, const LaunchOverride *o
     launch.job = *job;
     const int most_rows =
         override->rows_per_launch > 0 ? override->rows_per_launch : MOST_ROWS_PER_LAUNCH;
-    if (is_softmax(job) && !override->no_short_rows) {
+    if (is_softmax(job) && !override->general_only) {
         launch.team_shift = team_shift(job);
         if (1 << launch.team_shift <= THREADS)
             return launch_short_rows(&launch, card, most_rows, stream);

@@ -57,8 +57,7 @@ static int patch_capacity(const Job *job, int split_shift) {
     return most_patches(job, slice_words(job_row_length(job), logits_dtype(job), split_shift));
 }
 
-static size_t patch_table_bytes(const Job *job, int split_shift) {
-    const int capacity = patch_capacity(job, split_shift);
+static size_t patch_table_bytes(const Job *job, int capacity, int split_shift) {
     const int words = slice_words(job_row_length(job), logits_dtype(job), split_shift);
     return capacity == 0 ? 0 : sizeof(uint32_t) * patch_table_words(job, words, capacity);
 }
@@ -66,13 +65,17 @@ static size_t patch_table_bytes(const Job *job, int split_shift) {
 // A table may not be so large that an SM holds one block instead of two, unless there are SMs to
 // spare. That exception is only for clusters of up to 4 blocks: the card was asked about larger
 // ones at two blocks an SM, and might not place them at one.
-static bool table_fits_on_chip(const Job *job, const Card *card, int64_t clusters,
-                               int split_shift) {
-    const size_t bytes = sizeof(OnChip) + patch_table_bytes(job, split_shift);
+static bool fits_on_chip(size_t table_bytes, const Card *card, int64_t clusters, int split_shift) {
+    const size_t bytes = sizeof(OnChip) + table_bytes;
     if (bytes > (size_t)card->shared_bytes_per_block) return false;
     if (split_shift <= 2 && clusters << split_shift <= card->multiprocessors) return true;
     return blocks_per_multiprocessor(card, bytes) ==
            blocks_per_multiprocessor(card, sizeof(OnChip));
+}
+
+static bool table_fits_on_chip(const Job *job, const Card *card, int64_t clusters, int shift) {
+    return fits_on_chip(patch_table_bytes(job, patch_capacity(job, shift), shift), card, clusters,
+                        shift);
 }
 
 static int vectors_of(const Job *job, int split_shift) {
@@ -128,7 +131,7 @@ static bool may_meet(const Job *job, const Card *card, int replicas) {
 
 static Shape choose_shape(const Job *job, const Card *card, const LaunchOverride *override,
                           int largest_shift) {
-    const bool lean = is_lean(job) && !override->no_short_rows;
+    const bool lean = is_lean(job) && !override->general_only;
     Shape shape = {lean ? STAGE_LEAN : STAGE_WHOLE, 0, THREADS, choose_replicas(job, card)};
     const int64_t clusters = job_rows(job) * shape.replicas;
     for (int &shift = shape.split_shift; shift < largest_shift; shift++) {

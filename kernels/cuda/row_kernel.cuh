@@ -170,15 +170,6 @@ void row_kernel(KERNEL_PARAMETER Launch launch) {
     leave_cluster();
 }
 
-// The host cannot check a tree that lies on the GPU.
-DEVICE bool is_malformed(const Job *job, int64_t request) {
-    if (!job_has(job, ARG_PARENTS)) return false;
-    const RowIndex root = index_of_node(job, request, 0);
-    const Strip parents = read_strip(job, ARG_PARENTS, &root);
-    const Strip tokens = read_strip(job, ARG_DRAFT_TOKENS, &root);
-    return malformed_node(&parents, &tokens, job->row_length) != NO_NODE;
-}
-
 // A verifier's second launch: a thread to each request.
 KERNEL(THREADS, BLOCKS_PER_SM)
 void settle_kernel(KERNEL_PARAMETER Launch launch) {
@@ -186,12 +177,9 @@ void settle_kernel(KERNEL_PARAMETER Launch launch) {
     await_earlier_launch();
     const int64_t request = (int64_t)block_index() * THREADS + thread_index();
     if (request >= job->shape[0]) return;
-    const bool is_bad = is_malformed(job, request);
     for (Step step = {0, 0, 0}; step.node != NO_NODE;) {
         const RowIndex index = index_of_node(job, request, step.node);
-        step = settle_node(job, request, step,
-                           is_bad ? verdict_of_bad_row(CAUSE_OUT_OF_RANGE)
-                                  : read_verdict(job, &index));
+        step = settle_node(job, request, step, read_verdict(job, &index));
     }
 }
 

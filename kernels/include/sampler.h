@@ -276,7 +276,7 @@ SAMPLER_API bool sampler_gpu_retire_mark(sampler_mark *mark);
 SAMPLER_API sampler_status sampler_gpu_override_launch(
     int cluster_blocks,    // 1, 2, 4, 8 or 16; capped at what the card can run
     int rows_per_launch,   // splits a job as only huge ones are split
-    bool no_short_rows,    // softmax of short rows takes the general kernel
+    bool general_only,     // no lean path, and no kernel for the softmax of short rows
     bool edits_in_global); // the table of sparse edits is never kept on chip
 
 #ifdef __cplusplus

@@ -280,7 +280,8 @@ void fail(const char *format, ...) { // NOLINT(cert-dcl50-cpp)
     jump(scheduler_point);
 }
 
-void require(bool holds, const char *otherwise) {
+// Out of line, and whole, as it names its caller by the return address.
+[[gnu::noipa]] void require(bool holds, const char *otherwise) {
     if (!holds) fail("%s, at %s", otherwise, source_of(__builtin_return_address(0)).c_str());
 }
 

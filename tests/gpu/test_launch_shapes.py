@@ -52,14 +52,14 @@ def assert_cpu_bits(gpu, calls):
 @any_order
 @pytest.mark.parametrize(("card", "blocks"), CLUSTERS)
 def test_every_cluster_size(gpu, card, blocks, order):
-    with gpu.configured(card=card, order=order, cluster_blocks=blocks, no_short_rows=True):
+    with gpu.configured(card=card, order=order, cluster_blocks=blocks, general_only=True):
         assert_cpu_bits(gpu, example_calls(1, 5003, DTYPES[order]))
 
 
 @any_order
 @pytest.mark.parametrize(("card", "blocks"), [("H100", 1), ("H100", 4), ("A100", 2)])
 def test_rows_that_overflow_the_chip(gpu, card, blocks, order):
-    with gpu.configured(card=card, order=order, cluster_blocks=blocks, no_short_rows=True):
+    with gpu.configured(card=card, order=order, cluster_blocks=blocks, general_only=True):
         assert_cpu_bits(gpu, hard_calls(20_011, DTYPES[order]))
 
 
@@ -138,7 +138,7 @@ def test_random_calls_on_random_launch_shapes(gpu, campaign_seeds):
             "card": random.choice(["H100", "A100"]) if gpu.name == "emulated" else None,
             "cluster_blocks": random.choice([1, 2, 2, 4, 8, 16]),
             "rows_per_launch": random.randrange(4),
-            "no_short_rows": random.random() < 0.5,
+            "general_only": random.random() < 0.5,
             "edits_in_global": random.random() < 0.5,
         }
         try:

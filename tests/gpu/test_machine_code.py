@@ -34,7 +34,7 @@ def test_every_function_gives_the_cpu_s_bits(card, dtype):
 
 
 @on_each_card
-@pytest.mark.parametrize(("dtype", "blocks"), zip(DTYPES, [1, 16, 4], strict=True))
+@pytest.mark.parametrize(("dtype", "blocks"), [*zip(DTYPES, [1, 16, 4], strict=True)])
 def test_the_lean_path_gives_the_cpu_s_tokens(card, dtype, blocks, rng):
     logits = rows_of_every_kind(rng, 9001, dtype)
     by_row = {"seed": np.arange(6), "top_k": np.int32([0, 5] * 3), "top_p": np.float32([0.9] * 6)}
