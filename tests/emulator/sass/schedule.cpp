@@ -134,9 +134,6 @@ bool try_to_issue(Machine &machine, Warp &warp) {
                          (size_t)(&instruction - machine.program.code.data()) * INSTRUCTION_BYTES,
                          instruction.text.c_str())};
     }
-    if (T && warp.block->index == 0 && warp.index == atoi(T))
-        fprintf(stderr, "%5.0f %05zx %s%s\n", warp.now,
-                (size_t)(&instruction - machine.program.code.data()) * 16, step.lanes ? "" : "~",
     for (auto [board, cycles] : {std::pair{instruction.result_scoreboard, step.latency},
                                  std::pair{instruction.source_scoreboard, latency::SOURCE_READ}})
         if (board < SCOREBOARDS && step.lanes)
