@@ -162,10 +162,13 @@ DEVICE uint32_t max_float16_pairs(uint32_t a, uint32_t b) {
     const float2 y = __half22float2(halves[1]);
     return __byte_perm(x.x > y.x || x.x != x.x ? a : b, x.y > y.y || x.y != x.y ? a : b, 0x7610);
 }
+// Not by shifts and masks, which the compiler would keep in registers for a later `unpack`.
 DEVICE uint32_t max_bfloat16_pairs(uint32_t a, uint32_t b) {
-    const float low = max_keeping_nan(__uint_as_float(a << 16), __uint_as_float(b << 16));
-    const float high =
-        max_keeping_nan(__uint_as_float(a & 0xFFFF0000U), __uint_as_float(b & 0xFFFF0000U));
+    const auto half = [](uint32_t pair, uint32_t bytes) {
+        return __uint_as_float(__byte_perm(pair, 0, bytes));
+    };
+    const float low = max_keeping_nan(half(a, 0x1044), half(b, 0x1044));
+    const float high = max_keeping_nan(half(a, 0x3244), half(b, 0x3244));
     return __byte_perm(__float_as_uint(low), __float_as_uint(high), 0x7632);
 }
 #endif

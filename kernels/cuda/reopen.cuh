@@ -47,9 +47,8 @@ INLINE bool backend_forget_edits(Row *row) {
 }
 
 template <int DTYPE>
-DEVICE_CALL float max_of_rest(Row row, Priority hidden) {
+DEVICE_CALL void hide_tokens(Priority hidden) {
     OnChip *chip = on_chip();
-    row.dtype = DTYPE;
     cluster_total(0); // sees every block out of the last step
     if (thread_index() == 0) {
         if (!chip->edited) chip->patches = Patches{};
@@ -63,12 +62,12 @@ DEVICE_CALL float max_of_rest(Row row, Priority hidden) {
         raise_tile_keys(highest_bit(Vector<DTYPE>::SIZE));
         block_sync(); // the tiles' keys are complete before they are read
     }
-    return backend_max(&row);
 }
 
 INLINE float backend_hide(Row *row, Priority hidden) {
     *row = after_first_pass(*row);
-    return row->max = FOR_DTYPE(row, max_of_rest, *row, hidden);
+    FOR_DTYPE(row, hide_tokens, hidden);
+    return backend_max(row);
 }
 
 #endif

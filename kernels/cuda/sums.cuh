@@ -62,7 +62,6 @@ DEVICE_CALL Sums sum_list(SumsQuery query) {
 template <int DTYPE, bool WITH_SPREAD>
 DEVICE void sum_plain_chunk(OwnSums *own, const Measure *measure, float lowest,
                             const char *address) {
-    static_assert(CHUNK_ROUNDS == 4, "two pairs");
     uint4 raw[CHUNK_ROUNDS];
     UNROLL
     for (int round = 0; round < CHUNK_ROUNDS; round++)
@@ -70,15 +69,13 @@ DEVICE void sum_plain_chunk(OwnSums *own, const Measure *measure, float lowest,
     Tallies tallies = empty_tallies();
     // Unrolled, this would take most of the registers.
     NO_UNROLL
-    for (int round = 0; round < CHUNK_ROUNDS; round += 2) {
+    for (int round = 0; round < CHUNK_ROUNDS; round++) {
+        const Vector<DTYPE> logits = unpack<DTYPE>(raw[0]);
         UNROLL
-        for (int i = 0; i < 2; i++) {
-            const Vector<DTYPE> logits = unpack<DTYPE>(raw[i]);
-            UNROLL
-            for (float logit : logits.at)
-                tally_token(&tallies, measure, WITH_SPREAD, logit, logit >= lowest);
-            raw[i] = raw[i + 2];
-        }
+        for (float logit : logits.at)
+            tally_token(&tallies, measure, WITH_SPREAD, logit, logit >= lowest);
+        UNROLL
+        for (int i = 1; i < CHUNK_ROUNDS; i++) raw[i - 1] = raw[i];
     }
     add_tallies(own, &tallies, WITH_SPREAD, CHUNK_ROUNDS * Vector<DTYPE>::SIZE);
 }

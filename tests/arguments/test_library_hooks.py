@@ -120,3 +120,17 @@ def test_cupy_allocates_results_in_a_capture(pending_logits):
         tokens = emulator.load().sample(logits, temperature=0)
     graph.replay()
     assert tokens.numpy().tolist() == LOGITS.argmax(-1).tolist()
+
+
+def test_a_library_that_exports_only_from_the_current_gpu_has_it_made_current(monkeypatch):
+    """As PyTorch does, where it has no C exchange API."""
+
+    class Picky(Array):
+        def __dlpack__(self, **request):
+            assert runtime.current_device() == self.device
+            return super().__dlpack__(**request)
+
+    library = _libraries.Library(current_stream=runtime.current_stream, on_gpu=runtime.on_device)
+    monkeypatch.setattr(_libraries, "library_of", lambda _: library)
+    _libraries.export(emulator.to_device(LOGITS, device=1, tensor_type=Picky), 0)
+    assert runtime.current_device() == 0

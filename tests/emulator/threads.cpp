@@ -18,6 +18,9 @@ namespace emulator {
 
 Running running;
 
+// Keeps gcc from inlining or splitting a function, and its callers from relying on its body.
+#define OPAQUE __attribute__((noipa)) // NOLINT(clang-diagnostic-unknown-attributes)
+
 namespace {
 
 using Fault = std::runtime_error;
@@ -36,7 +39,8 @@ char *map(size_t bytes) {
 
 [[noreturn]] __attribute__((noinline)) void jump(void **point) { __builtin_longjmp(point, 1); }
 
-__attribute__((noinline)) void switch_to(void **point, void **from) {
+// No register that a call may change survives it.
+OPAQUE void switch_to(void **point, void **from) {
     if (__builtin_setjmp(from) == 0) jump(point);
 }
 
@@ -280,8 +284,8 @@ void fail(const char *format, ...) { // NOLINT(cert-dcl50-cpp)
     jump(scheduler_point);
 }
 
-// Out of line, and whole, as it names its caller by the return address.
-[[gnu::noipa]] void require(bool holds, const char *otherwise) {
+// It names its caller by the return address.
+OPAQUE void require(bool holds, const char *otherwise) {
     if (!holds) fail("%s, at %s", otherwise, source_of(__builtin_return_address(0)).c_str());
 }
 

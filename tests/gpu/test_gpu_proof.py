@@ -63,7 +63,8 @@ def test_check_reports_a_gpu_that_gives_other_bits(capsys):
         __main__.main()
     output = capsys.readouterr().out
     assert "softmax with a sink differs on float32[1, 20]" in output
-    assert "72 of 75 calls" in output
+    calls = len(_check.logit_dtypes()) * len([*_check.example_calls(1, 20, "float32")])
+    assert f"{calls - len(_check.logit_dtypes())} of {calls} calls" in output
 
 
 @pytest.mark.skipif(bool(sampler.info()["gpus"]), reason="there is a GPU")
