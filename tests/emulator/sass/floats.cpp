@@ -92,12 +92,22 @@ uint32_t half_bits(float value, bool is_bfloat16) {
     return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
 }
 
+// A constant pair is listed as two numbers, the upper half first.
+Words constant_pair(const Step &step, int place, bool is_bfloat16) {
+    const uint32_t pair = half_bits((float)step.operand(place).real, is_bfloat16) << 16 |
+                          half_bits((float)step.operand(place + 1).real, is_bfloat16);
+    return each_lane([&](int) { return pair; });
+}
+
 void pair_extreme(Step &step) {
     const bool is_bfloat16 = step.has(DOT_BF16_V2);
     const Mask takes_min = step.flags(step.count() - 1);
     Words pairs = step.words(1);
     for (int place = 2; place < step.count() - 1; place++) {
-        const Words others = step.words(place);
+        const bool is_constant = step.operand(place).kind == Operand::NUMBER;
+        const Words others =
+            is_constant ? constant_pair(step, place, is_bfloat16) : step.words(place);
+        place += is_constant;
         pairs = each_lane([&](int lane) {
             uint32_t pair = 0;
             for (int shift : {0, 16})
@@ -129,9 +139,7 @@ void add_halves(Step &step) {
 // Compilers use it to load a constant, as -0.0 * 0.0 plus two halves.
 void load_halves(Step &step) {
     if (step.count() != 5 || step.operand(1).index != ZERO) throw Fault{"an unknown form"};
-    const uint32_t pair = half_bits((float)step.operand(3).real, false) << 16 |
-                          half_bits((float)step.operand(4).real, false);
-    step.set(0, each_lane([&](int) { return pair; }));
+    step.set(0, constant_pair(step, 3, false));
 }
 
 void pack_halves(Step &step) {
