@@ -184,6 +184,18 @@ def test_with_no_seed_each_call_tosses_afresh():
     assert len({int(sampler.logprobs(ROW, 0, xtc_probability=0.5).kept) for _ in range(99)}) == 2
 
 
+def test_a_captured_coin_needs_its_offset_in_gpu_memory(gpu):
+    logits, offset = gpu.upload(np.tile(ROW, (32, 1))), gpu.upload(np.array([3]))
+    settings = {"xtc_probability": 0.5, "seed": 1}
+    with gpu.Graph() as graph:
+        with pytest.raises(ValueError, match=r"offset .*same random number"):
+            gpu.sampler.mask_logits(logits, offset=3, **settings)
+        masked = gpu.sampler.mask_logits(logits, offset=offset, **settings)
+    graph.replay()
+    expected = sampler.mask_logits(np.tile(ROW, (32, 1)), offset=3, **settings)
+    assert_same_bits(gpu.download(masked), expected)
+
+
 def test_drafts(backend, rng):
     count = backend.size(40, 3)
     target = ROW + rows("flat", rng, count * 3, ROW.size).reshape(count, 3, -1) / 9

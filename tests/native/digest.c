@@ -115,13 +115,21 @@ static void add_floats(Case *test, const char *name, int positions, int length, 
         ((float *)values.data)[i] = (float)random_below(test, 1024) * scale;
 }
 
-static void add_filters(Case *test) {
+static void add_filters(Case *test, int seed) {
     static const char *const orders[] = {"joint", "vllm", "transformers", "llama.cpp"};
+    sampler_set_integer(test->call, "seed", seed);
     sampler_set_text(test->call, "order", orders[random_below(test, 4)]);
     sampler_set_integer(test->call, "keep_ties", random_below(test, 2));
     sampler_set_integer(test->call, "top_k", (int64_t)PICK(test, 0, 0, 1, 7, 50, 3000));
     sampler_set_real(test->call, "top_p", PICK(test, 1, 1, 0.3, 0.95));
     sampler_set_real(test->call, "min_p", PICK(test, 0, 0, 0.05, 1e-9));
+    if (random_below(test, 3)) return;
+    sampler_set_real(test->call, "top_n_sigma", test->from_logits ? PICK(test, 0, 2) : 0);
+    sampler_set_real(test->call, "typical_p", test->from_logits ? PICK(test, 1, 0.4) : 1);
+    sampler_set_real(test->call, "epsilon_cutoff", PICK(test, 0, 1e-4));
+    sampler_set_real(test->call, "xtc_probability", PICK(test, 0, 0.7));
+    sampler_set_real(test->call, "xtc_threshold", PICK(test, 0.1, 1e-3));
+    sampler_set_integer(test->call, "min_keep", (int64_t)PICK(test, 0, 5));
 }
 
 static void add_mask(Case *test, bool as_booleans) {
@@ -134,6 +142,7 @@ static void add_mask(Case *test, bool as_booleans) {
 }
 
 static void add_edits(Case *test) {
+    sampler_set_real(test->call, "softcap", PICK(test, 0, 0, 0, 5));
     if (random_below(test, 2)) {
         const bool sparse = random_below(test, 2);
         add_floats(test, "bias", 0, sparse ? EDITS : test->length, 0x1p-8F);
@@ -143,9 +152,22 @@ static void add_edits(Case *test) {
         add_ids(test, "history", 0, EDITS);
         sampler_set_real(test->call, "repetition_penalty", 1.3);
         sampler_set_real(test->call, "frequency_penalty", 0.2);
+        sampler_set_integer(test->call, "penalty_window", (int64_t)PICK(test, -1, 9));
+        sampler_set_real(test->call, "dry_multiplier", PICK(test, 0, 0.8));
+        sampler_set_integer(test->call, "no_repeat_ngram", (int64_t)PICK(test, 0, 0, 3));
     }
     if (random_below(test, 2)) add_mask(test, random_below(test, 2));
     if (random_below(test, 4) == 0) add_ids(test, "allowed_ids", DRAFT + 1, EDITS);
+}
+
+// As a forward call might have left it: tokens above 8 were hidden, and the rest are kept.
+static void add_upstream(Case *test) {
+    const int64_t row[] = {(1LL << 32) + 0xC1000000, 0, 0, 3LL << 39, 1LL << 39, 0, 0};
+    const Elements saved = add_vectors(test, "saved", SAMPLER_INT64, 0, 7);
+    for (int64_t i = 0; i < saved.count; i++) ((int64_t *)saved.data)[i] = row[i % 7];
+    add_ids(test, "tokens", 0, 1);
+    sampler_set_real(test->call, "grad_logprob", 1);
+    sampler_set_real(test->call, "grad_entropy", 0.3);
 }
 
 static void add_arguments(Case *test, int number) {
@@ -158,10 +180,12 @@ static void add_arguments(Case *test, int number) {
         sampler_set_real(call, "sink", PICK(test, -INFINITY, 1.5));
         return;
     }
-    add_filters(test);
+    if (is(test, "logprobs_backward"))
+        add_upstream(test);
+    else
+        add_filters(test, number);
     if (test->from_logits) add_edits(test);
     if (is(test, "sample")) {
-        sampler_set_integer(call, "seed", number);
         sampler_set_integer(call, "from_logits", test->from_logits);
         if (random_below(test, 2)) sampler_set_integer(call, "num_samples", DRAWS);
         sampler_set_integer(call, "emit_dist", random_below(test, 2));
@@ -169,11 +193,9 @@ static void add_arguments(Case *test, int number) {
         add_ids(test, "tokens", 0, 1);
         sampler_set_integer(call, "top_n", TOP_N);
     } else if (is(test, "verify_draft")) {
-        sampler_set_integer(call, "seed", number);
         add_ids(test, "draft_tokens", 0, DRAFT);
         if (random_below(test, 2)) add_floats(test, "draft_probs", DRAFT, test->length, 0x1p-24F);
     } else if (is(test, "verify_tree")) {
-        sampler_set_integer(call, "seed", number);
         add_ids(test, "draft_tokens", 0, DRAFT + 1);
         add_vectors(test, "parents", SAMPLER_INT32, 0, DRAFT + 1); // all children of the root
     }
@@ -226,7 +248,8 @@ static uint64_t run_case(int number, const char *function) {
 static void *run_cases(void *digests) {
     for (int number = 0, function = 0; number < CASES; number++) {
         ((uint64_t *)digests)[number] = run_case(number, sampler_function_at(function));
-        if (!sampler_function_at(++function)) function = 0;
+        const char *next = sampler_function_at(++function);
+        if (!next || next[0] == '_') function = 0; // private ones come last
     }
     return NULL;
 }
