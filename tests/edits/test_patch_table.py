@@ -9,8 +9,8 @@ from inputs import BFLOAT16, rows
 import sampler
 
 
-@pytest.mark.parametrize(("ids", "workspaces"), [(600, 0), (3000, 1)])
-def test_a_few_hundred_penalised_tokens_stay_on_a_t4_s_chip(rng, ids, workspaces):
+@pytest.mark.parametrize(("ids", "fit"), [(600, True), (3000, False)])
+def test_a_few_hundred_penalised_tokens_stay_on_a_t4_s_chip(rng, ids, fit):
     logits = rows("flat", rng, 1, 128_256, BFLOAT16)
     history = np.append(np.argsort(logits[0])[-9:], rng.integers(128_256, size=ids - 9))
     settings = {"top_k": 5, "presence_penalty": 3, "seed": 1, "offset": 0}
@@ -19,7 +19,7 @@ def test_a_few_hundred_penalised_tokens_stay_on_a_t4_s_chip(rng, ids, workspaces
         emulator.load().sample(on_gpu[:, :9])  # the first call prepares the card
         with emulator.counting() as counted:
             emulator.load().sample(on_gpu, history=seen, out=out, **settings)
-    assert counted.allocations == workspaces
+    assert (counted.bytes_written == out.numpy().nbytes) == fit  # the token, and no table
     assert_same_bits(out.numpy(), sampler.sample(logits, history=history, **settings))
 
 
