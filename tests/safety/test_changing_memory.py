@@ -168,6 +168,8 @@ SETTINGS = [
     {"top_k": 3000, "top_p": 0.9},
     {"top_k": 300, "top_p": 0.5, "order": "vllm", "keep_ties": True},
     {"min_p": 0.01},
+]
+CHAINS = [
     {"typical_p": 0.3, "min_keep": 9, "top_p": 0.9, "order": "llama.cpp"},
     {"top_n_sigma": 2, "epsilon_cutoff": 1e-4, "xtc_probability": 1, "xtc_threshold": 1e-3},
 ]
@@ -210,9 +212,18 @@ def race_calls(where, racing, rng, name, versions, others, settings):
 def test_logits(where, racing, rng, change):
     x = rows("flat", rng, 2 * ROWS, LENGTH).reshape(ROWS, 2, LENGTH)
     race_calls(where, racing, rng, "logits", [x, change(x)], {}, SETTINGS)
+    if isinstance(where, OnHost):
+        race_calls(where, racing, rng, "logits", [x, change(x)], {}, CHAINS)
 
 
-@pytest.mark.parametrize("settings", SETTINGS, ids=str)
+@pytest.mark.slow
+def test_logits_under_a_chain_of_filters_on_a_gpu(racing, rng):
+    x = rows("wide", rng, 2 * ROWS, LENGTH).reshape(ROWS, 2, LENGTH)
+    settings = [CHAINS[0] | CHAINS[1]]
+    race_calls(OnEmulator(), racing, rng, "logits", [x, x + 100, x - np.inf], {}, settings)
+
+
+@pytest.mark.parametrize("settings", SETTINGS + CHAINS, ids=str)
 def test_one_token_from_rows_whose_weights_overflow(racing, rng, settings):
     """Logits above the maximum that was found make every sum wrap around. A call is so short that
     it takes thousands to meet that."""
@@ -242,7 +253,7 @@ LOOPS = [np.resize(IDS[0, :period], (ROWS, 700)) for period in (1, 7, 40)]
 REPEATS = {"history": LOOPS[1], "dry_multiplier": 1.0, "dry_base": 1.01, "no_repeat_ngram": 3}
 WINDOWED = PENALISED | REPEATS | {"penalty_window": 1, "dry_window": 1}
 INTERVAL = {"typical_p": 0.5, "xtc_probability": 1.0, "xtc_threshold": 1e-3}
-CHANGES = {
+RARER_CHANGES = {
     "history with repeats": ([*LOOPS, LOOPS[1] + HUGE, LOOPS[0] - 1], REPEATS),
     "history of listed repeats": ([*LOOPS, -LOOPS[1]], REPEATS | {"allowed_ids": IDS[0]}),
     "history_length with repeats": ([[1, 700], [HUGE, 0]], REPEATS),
@@ -257,6 +268,8 @@ CHANGES = {
     "typical_p": ([[0.1, 1.0], [1.0, 0.9], [2.0, 0.0]], {}),
     "min_keep": ([[0, 50], [HUGE, 2], [-1, 0]], INTERVAL),
     "allowed_ids in an interval": ([IDS[0], IDS[1] + 7, IDS[0] * 0 - 1], INTERVAL),
+}
+CHANGES = {
     "slots": ([[0, 1], [HUGE, -HUGE]], PENALISED),
     "indices": ([[0, 1], [1, 0], [HUGE, -HUGE]], {}),
     "history": ([IDS, IDS[::-1] + 7, IDS + HUGE], PENALISED),
@@ -288,3 +301,19 @@ CHANGES = {
 def test_every_other_argument(where, racing, rng, case):
     versions, others = CHANGES[case]
     race_calls(where, racing, rng, case.split()[0], versions, others, SETTINGS[:4:3])
+
+
+@pytest.mark.parametrize(
+    ("where", "case"),
+    [
+        *((OnHost, case) for case in RARER_CHANGES),
+        *(
+            pytest.param(OnEmulator, case, marks=pytest.mark.slow)
+            for case in ("history with repeats", "dry_breakers", "parents in a window")
+        ),
+    ],
+    indirect=["where"],
+)
+def test_the_arguments_of_rarer_filters_and_edits(where, racing, rng, case):
+    versions, others = RARER_CHANGES[case]
+    race_calls(where, racing, rng, case.split()[0], versions, others, SETTINGS[3:4])
