@@ -68,7 +68,7 @@ int elements_per_row(const Call *call) {
     if (call->function == FUNCTION_SHARD_SCORES) return 1;
     const bool is_dense = call->is_set[ARG_DRAFT_PROBS] || call->is_set[OUT_DENSE] ||
                           option(call, OPTION_EMIT_DIST) || option(call, OPTION_RAW) ||
-                          !((DRAWING | SCORING | SAVING_SHARDS) >> call->function & 1);
+                          !((DRAWING | IN(LOGPROBS) | SAVING_SHARDS) >> call->function & 1);
     if (!call->is_set[ARG_ALLOWED_IDS] || is_dense) return call->row_length;
     return (int)last_length(&call->arguments[ARG_ALLOWED_IDS]);
 }

@@ -56,7 +56,7 @@ DEVICE void drop_unless(HeldVectors<COUNT> *held, const Slice *slice, Test may_m
     if (on_chip()->edited) return;
     UNROLL
     for (int i = 0; i < COUNT; i++)
-        held->wanted &= ~((uint32_t)(is_whole(slice, held->vectors[i]) &
+        held->wanted &= ~((uint32_t)((int)is_whole(slice, held->vectors[i]) &
                                      !may_matter(i, vector_max<DTYPE>(held->raw[i])))
                           << i);
 }

@@ -78,7 +78,7 @@ DEVICE void send(float *place, float value, uint64_t *mailbox) {
         : "memory");
 }
 DEVICE void await_mail(uint64_t *mailbox) {
-    for (uint32_t is_full = 0; !is_full;)
+    for (uint32_t is_full = 0; !is_full;) // NOLINT(bugprone-infinite-loop)
         asm volatile("{ .reg .pred full;\n\t"
                      "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 full, [%1], 0;\n\t"
                      "selp.u32 %0, 1, 0, full; }"

@@ -34,14 +34,14 @@ enum {
 };
 
 // A warp's rough weight: sum * 2^anchor.
-typedef struct alignas(8) {
+typedef struct __attribute__((aligned(8))) {
     float anchor;
     float sum;
 } RoughShare;
 
 // Where the blocks of a row meet on a card with no clusters. Each adds its part and takes a ticket,
 // and the last goes on alone, so none waits for another. The first three are 0 between calls.
-typedef struct alignas(128) {
+typedef struct __attribute__((aligned(128))) {
     uint32_t tile_keys[TILES];
     uint64_t total; // of the whole row's weight
     uint32_t tickets;

@@ -3,7 +3,7 @@
 #define SAMPLER_CUDA_LAUNCH_TABLE_CUH
 
 #include "launch.h"
-#include "lean_job.h"
+#include "lean_job.cuh"
 #include "select.cuh"
 
 #include "../common/softmax.h"

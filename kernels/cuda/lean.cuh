@@ -78,9 +78,10 @@ DEVICE void read_lean_settings(const Launch *launch, const Job *rules, uint32_t 
         if (array.by_slot) index = mapped.slot;
     }
     const bool is_read = array.given && in_range && warp_index() >= WARPS - LEAN_SETTING_COUNT;
-    const char *address = (array.is_inline ? (const char *)launch->job.words + array.place
-                                           : (const char *)array.place) +
-                          index * array.stride;
+    const char *outside = (const char *)array.place; // NOLINT(performance-no-int-to-ptr)
+    const char *address =
+        (array.is_inline ? (const char *)launch->job.words + array.place : outside) +
+        index * array.stride;
     Number number = {};
     if (is_read && array.dtype == SAMPLER_INT64 && !is_real)
         number.integer = read_integer(address, SAMPLER_INT64);

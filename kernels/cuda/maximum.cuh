@@ -152,14 +152,14 @@ DEVICE_CALL float find_max(float rough_scale, bool needs_spaced_logits, bool saw
     const bool takes_fingerprint = needs_spaced_logits && warp_index() == WARPS - 1;
     if (takes_fingerprint) publish_spaced_logits<DTYPE>();
     if (cluster_blocks() > 1) keys = merge_groups(keys);
-    uint32_t key = 0;
+    uint32_t max_key = 0;
     UNROLL
-    for (uint32_t each : keys.at) key = larger_key(key, each);
-    key = largest_key_of_block(key);
-    const float max = value_of_key(key);
+    for (uint32_t key : keys.at) max_key = larger_key(max_key, key);
+    max_key = largest_key_of_block(max_key);
+    const float max = value_of_key(max_key);
 
     UNROLL
-    for (uint32_t each : keys.at) count_group(each, key, chip->from_logits);
+    for (uint32_t key : keys.at) count_group(key, max_key, chip->from_logits);
     if (rough_scale > 0.0F && warp_index() == 0) {
         const uint64_t total = merge_rough_shares(rough_scale, max);
         if (lane_index() == 0) chip->rough_total = total;

@@ -11,6 +11,7 @@ import pytest
 from safety.test_random_calls import CHECKS, RandomCall
 
 import sampler
+from benchmarks import inputs
 from sampler._check import Call, example_calls
 
 DTYPES = {"forward": np.float32, "reverse": ml_dtypes.bfloat16, 5: np.float16}
@@ -61,6 +62,19 @@ def test_every_cluster_size(gpu, card, blocks, order):
 def test_rows_that_overflow_the_chip(gpu, card, blocks, order):
     with gpu.configured(card=card, order=order, cluster_blocks=blocks, general_only=True):
         assert_cpu_bits(gpu, hard_calls(20_011, DTYPES[order]))
+
+
+@any_order
+def test_steps_that_reuse_the_chip_in_a_long_slice(gpu, order, rng):
+    logits = inputs.logits("stand-in", 40_009, 1, "float32").astype(DTYPES[order])
+    history = rng.integers(0, logits.size, (1, 300))
+    cases = {
+        "a bitmap of two levels": {"top_k": 5, "history": history, "presence_penalty": 1},
+        "a large count after a search": {"typical_p": 0.3, "min_keep": 1000},
+    }
+    with gpu.configured(order=order, cluster_blocks=1):
+        calls = [Call(name, "sample", (logits,), {"seed": 1, **c}) for name, c in cases.items()]
+        assert_cpu_bits(gpu, calls)
 
 
 @pytest.mark.parametrize("card", emulator.CARDS)

@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-enum { CHUNK = 256, STEPS = 100000 };
+enum { CHUNK = 256, POINTS = 100000 };
 
 static double exact_sum(const Measure *measure, const float *logits) {
     float weights[CHUNK];
@@ -22,10 +22,10 @@ static double worst_rough_error(float temperature, bool has_heavy_token) {
     const Measure measure = measure_logits(3.0F, temperature);
     const RoughMeasure rough = rough_measure(&measure);
     double worst = 0.0;
-    for (int step = 0; step < STEPS; step += 7) {
+    for (int step = 0; step < POINTS; step += 7) {
         float logits[CHUNK];
         for (int i = 0; i < CHUNK; i++)
-            logits[i] = 3.0F - temperature * 18.0F * (float)step / STEPS;
+            logits[i] = 3.0F - temperature * 18.0F * (float)step / POINTS;
         if (has_heavy_token) logits[0] = 3.0F;
         const double exact = exact_sum(&measure, logits) * 0x1p39;
         const double total = (double)rough_total(&rough, span_source((Span)logits), CHUNK);
@@ -37,8 +37,8 @@ static double worst_rough_error(float temperature, bool has_heavy_token) {
 
 static double worst_weight_error(void) {
     double worst = 0.0;
-    for (int step = 0; step < STEPS; step++) {
-        const float exponent = -1.0F * (float)step / STEPS; // whole numbers only scale the result
+    for (int step = 0; step < POINTS; step++) {
+        const float exponent = -1.0F * (float)step / POINTS; // whole numbers only scale the result
         const float weight = first_lane(exp2_of_product(splat(exponent), splat(1.0F)));
         worst = fmax(worst, fabs(weight / exp2((double)exponent) - 1.0));
     }

@@ -53,11 +53,11 @@ void compare(Step &step) {
     if (step.has(DOT_MIN) || step.has(DOT_MAX)) {
         // Whether to take the first, and whether both are NaN.
         step.set_flags(0, lanes_where([&](int lane) {
-                           return b[lane] != b[lane] ||
+                           return std::isnan(b[lane]) ||
                                   (step.has(DOT_MIN) ? a[lane] < b[lane] : a[lane] > b[lane]);
                        }));
         return step.set_flags(
-            1, lanes_where([&](int lane) { return a[lane] != a[lane] && b[lane] != b[lane]; }));
+            1, lanes_where([&](int lane) { return std::isnan(a[lane]) && std::isnan(b[lane]); }));
     }
     step.set_combined(step.compare(lanes_where([&](int lane) { return a[lane] < b[lane]; }),
                                    lanes_where([&](int lane) { return a[lane] == b[lane]; }),
@@ -232,7 +232,7 @@ void float_to_integer(Step &step) {
     const __int128 least = step.has(DOT_U32) || step.has(DOT_U64) ? 0 : -count / 2;
     const Rounding rounding(step);
     const Wides results = each_lane([&](int lane) {
-        if (values[lane] != values[lane])
+        if (std::isnan(values[lane]))
             return bits == 64 || step.has(DOT_F64) ? (uint64_t)(count / 2) : 0;
         const auto whole = (__int128)std::nearbyint(std::clamp(values[lane], -0x1p70, 0x1p70));
         return (uint64_t)std::clamp(whole, least, least + count - 1);

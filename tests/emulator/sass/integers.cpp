@@ -62,7 +62,7 @@ void multiply_and_add(Step &step) {
     const Words a = step.words(first);
     const Words b = step.words(first + 1);
     if (!step.has(DOT_WIDE) && !step.has(DOT_HI)) {
-        Wides sums = each_lane([&](int lane) { return (uint64_t)(a[lane] * b[lane]); });
+        Wides sums = each_lane([&](int lane) { return (uint64_t)a[lane] * b[lane] & UINT32_MAX; });
         add_term(step, first + 2, sums);
         return finish_sum(step, first + 3, sums);
     }

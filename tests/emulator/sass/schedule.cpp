@@ -220,7 +220,7 @@ void run_program(const Program &program, const emulator::Grid &grid) {
     for (auto &[_, sector] : sectors) sector.arrival = 0;
     for (size_t group = 0; group < machine.model.groups.size(); group++)
         for (int i = 0; i < machine.model.groups[group]; i++)
-            machine.multiprocessors.push_back({(int)group});
+            machine.multiprocessors.emplace_back().group = (int)group;
     for (Multiprocessor &each : machine.multiprocessors)
         each.code_lines.resize(code_lines(machine));
 
@@ -231,7 +231,8 @@ void run_program(const Program &program, const emulator::Grid &grid) {
              started < grid.blocks && !(room = find_room(machine)).empty();) {
             Cluster &cluster = clusters.emplace_back();
             for (uint32_t peer = 0; peer < room.size(); peer++)
-                cluster.blocks.push_back({&cluster, started++, peer, room[peer]});
+                cluster.blocks.push_back(
+                    {&cluster, started++, peer, room[peer], {}, {}, 0, {}, {}, {}});
             for (Block &block : cluster.blocks) start_block(machine, block, now);
         }
     };

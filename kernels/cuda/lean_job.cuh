@@ -1,6 +1,6 @@
 // Which jobs take the lean path, and the form in which it gets them.
-#ifndef SAMPLER_CUDA_LEAN_JOB_H
-#define SAMPLER_CUDA_LEAN_JOB_H
+#ifndef SAMPLER_CUDA_LEAN_JOB_CUH
+#define SAMPLER_CUDA_LEAN_JOB_CUH
 
 #include "launch_shape.h"
 
