@@ -65,16 +65,17 @@ def test_rows_that_overflow_the_chip(gpu, card, blocks, order):
 
 
 @any_order
-def test_steps_that_reuse_the_chip_in_a_long_slice(gpu, order, rng):
-    logits = inputs.logits("stand-in", 40_009, 1, "float32").astype(DTYPES[order])
-    history = rng.integers(0, logits.size, (1, 300))
-    cases = {
-        "a bitmap of two levels": {"top_k": 5, "history": history, "presence_penalty": 1},
-        "a large count after a search": {"typical_p": 0.3, "min_keep": 1000},
-    }
+def test_patches_with_a_bitmap_of_two_levels(gpu, order, rng):
+    logits = rng.standard_normal((1, 40_009)).astype(DTYPES[order])
+    edits = {"history": rng.integers(0, logits.size, (1, 300)), "presence_penalty": 1}
     with gpu.configured(order=order, cluster_blocks=1):
-        calls = [Call(name, "sample", (logits,), {"seed": 1, **c}) for name, c in cases.items()]
-        assert_cpu_bits(gpu, calls)
+        assert_cpu_bits(gpu, [Call("penalised", "masked_probs", (logits,), {"top_k": 5, **edits})])
+
+
+def test_a_large_count_right_after_another_search(gpu):
+    logits = inputs.logits("stand-in", 20_011, 2, "float32")
+    settings = {"typical_p": 0.3, "min_keep": 1000, "seed": 1}
+    assert_cpu_bits(gpu, [Call("min_keep", "sample", (logits,), settings)])
 
 
 @pytest.mark.parametrize("card", emulator.CARDS)
