@@ -26,11 +26,12 @@ static inline bool is_lean(const Job *job) {
         const int id = array_at(job, word)->id;
         const int64_t stride = array_at(job, word)->stride[0];
         is_plain &= (is_lean_setting(id) && stride == (int32_t)stride) || id == ARG_SLOTS ||
-                    id == ARG_LOGITS || id == OUT_TOKENS;
+                    id == ARG_LOGITS || id == OUT_TOKENS ||
+                    id == ARG_HISTORY; // which nothing reads, as every edit is off
     }
     FOR_EACH_SCALAR (job, word) {
         const int id = (int)scalar_at(job, word)->id;
-        is_plain &= is_lean_setting(id) || id == ARG_INVALID_TOKEN ||
+        is_plain &= is_lean_setting(id) || id == ARG_INVALID_TOKEN || id == ARG_HISTORY_LENGTH ||
                     is_default(id, scalar_at(job, word)->number);
     }
     return is_plain;

@@ -287,7 +287,8 @@ INLINE int row_workers(const Row *) { return on_chip()->replicas * cluster_block
 
 // Numbered so that a bad row's tokens are divided among replicas just as draws are. Replicas of a
 // changing row may disagree on whether it is bad, and must still write every token.
-INLINE int row_worker(const Row *) {
+INLINE int row_worker(const Row *row) {
+    if (row->lean) return thread_index();
     return (on_chip()->block_in_cluster * on_chip()->replicas + on_chip()->replica) * THREADS +
            thread_index();
 }

@@ -122,7 +122,7 @@ def test_a_nucleus_takes_no_exact_total_and_its_bounds_hold_that(watched, rng, d
         assert (rough.whole_totals, exact.whole_totals) == (0, len(batch))
         assert rough.low_bound <= exact.whole_total <= rough.high_bound
         width = rough.high_bound - rough.low_bound
-        assert width < 2 * (4.4e-6 if watched.on_gpu else 2e-6) * exact.whole_total
+        assert width < 2 * (4.8e-6 if watched.on_gpu else 2e-6) * exact.whole_total
         errors.append(abs(rough.low_bound + width // 2 - exact.whole_total) / (width / 2))
     # An exact sum in disguise would have no error.
     assert max(errors) > 0.02

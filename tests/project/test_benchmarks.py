@@ -75,7 +75,7 @@ def test_overlapping_kernels_count_once():
 def test_the_gpu_rehearsal_runs_and_reports_no_time(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(gpu, "sweep_grid", lambda: [Cell(setting="p0.95")])
     cells = [cell_for("sample", dtype="bfloat16"), Cell(input="equal"), Cell(setting="p0.95")]
-    assert gpu.main(cells, tmp_path / "gpu.json", minutes=10, rehearse=True) == 0
+    assert gpu.main(cells, tmp_path / "gpu.json", minutes=10, rehearse=True, cold_code=False) == 0
     assert capsys.readouterr().out == "rehearsed 3 cells; no time was measured\n"
     assert not (tmp_path / "gpu.json").exists()
 
