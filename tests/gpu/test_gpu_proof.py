@@ -13,6 +13,10 @@ import sampler
 from sampler import __main__, _check
 
 
+def calls_of_one_shape():
+    return len(_check.logit_dtypes()) * len([*_check.example_calls(1, 20, "float32")])
+
+
 @pytest.mark.skipif(emulator.SANITIZED, reason="slow, and other tests run the same kernels")
 @pytest.mark.slow
 def test_the_rehearsal_passes_every_step(tmp_path):
@@ -21,7 +25,8 @@ def test_the_rehearsal_passes_every_step(tmp_path):
     report = (tmp_path / "report.md").read_text()
     assert status == 0, report
     assert report.count("| passed |") == len(prove_gpu.plan(False, tmp_path))
-    assert "225 of 225 calls gave the CPU's bits" in report
+    calls = calls_of_one_shape() * len(_check.SHAPES)
+    assert f"{calls} of {calls} calls gave the CPU's bits" in report
 
 
 def test_the_real_proof_starts_with_a_smoke_test_and_fits_in_eight_minutes(tmp_path):
@@ -63,7 +68,7 @@ def test_check_reports_a_gpu_that_gives_other_bits(capsys):
         __main__.main()
     output = capsys.readouterr().out
     assert "softmax with a sink differs on float32[1, 20]" in output
-    calls = len(_check.logit_dtypes()) * len([*_check.example_calls(1, 20, "float32")])
+    calls = calls_of_one_shape()
     assert f"{calls - len(_check.logit_dtypes())} of {calls} calls" in output
 
 
