@@ -1,5 +1,5 @@
 import random
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any, Literal, Protocol, TypeAlias, TypedDict, Unpack, final, overload
 
 import numpy as np
@@ -266,10 +266,11 @@ def set_num_threads(n: int) -> None:
 def get_num_threads() -> int:
     """Return how many threads may share a batch on the CPU."""
 
-def _step_and_append(logits: _Array, **settings: Any) -> Step[Any]: ...
-def _shard_peaks(logits: _Array, tokens: _Integers, **settings: Any) -> Any: ...
-def _shard_sums(logits: _Array, tokens: _Integers, saved: _Array, **settings: Any) -> Any: ...
-def _shard_scores(logits: _Array, tokens: _Integers, saved: _Array, **settings: Any) -> Any: ...
+_step_and_append: Callable[..., Step[Any]]
+_shard_peaks: Callable[..., Any]
+_shard_sums: Callable[..., Any]
+_shard_scores: Callable[..., Any]
+
 def _check_arguments(
     function: str, /, *args: Any, **kwargs: Any
 ) -> list[tuple[str, tuple[int, ...], str]]: ...

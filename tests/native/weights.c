@@ -1,6 +1,9 @@
 // Measures the weights of one instruction set, chosen with a macro as in kernels/common/lanes.h.
 // Prints lines of a name and numbers.
 #pragma GCC diagnostic ignored "-Wunused-function" // this uses only a part of the back end
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wundefined-internal"
+#endif
 
 #include "../../kernels/cpu/rough_weight.h"
 
