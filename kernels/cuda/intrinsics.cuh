@@ -71,11 +71,17 @@ DEVICE void announce_start() { asm volatile("barrier.cluster.arrive.relaxed;" ::
 DEVICE void await_starts() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 // Both places are given as the sender's own.
 DEVICE void send(float *place, float value, uint64_t *mailbox) {
-    asm volatile(
-        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(
-            in_first_block(place)),
-        "r"(__float_as_uint(value)), "r"(in_first_block(mailbox))
-        : "memory");
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 0 // which has no st.async, and so fences
+    asm volatile("st.shared::cluster.b32 [%0], %1;\n\t"
+                 "fence.acq_rel.cluster;\n\t"
+                 "mbarrier.complete_tx.relaxed.cluster.shared::cluster.b64 [%2], 4;"
+#else
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];"
+#endif
+                 :
+                 : "r"(in_first_block(place)), "r"(__float_as_uint(value)),
+                   "r"(in_first_block(mailbox))
+                 : "memory");
 }
 DEVICE void await_mail(uint64_t *mailbox) {
     for (uint32_t is_full = 0; !is_full;) // NOLINT(bugprone-infinite-loop)
