@@ -111,7 +111,8 @@ DEVICE_CALL void read_spaced_logits(Slice slice) {
 
 // All that the block that goes on can do before it has the tiles. A barrier must follow.
 template <int DTYPE>
-DEVICE void prepare_lean_list(const LeanJob *lean, const Slice *slice) {
+DEVICE void prepare_lean_list(const Launch *launch, uint32_t row, const Slice *slice) {
+    const LeanJob *lean = &launch->lean;
     OnChip *chip = on_chip();
     take_scratch(TILE_MAXIMA);
     take_scratch(LEAN_LIST);
@@ -119,6 +120,8 @@ DEVICE void prepare_lean_list(const LeanJob *lean, const Slice *slice) {
     if (thread_index() < FINALISTS) chip->lean_list.tokens[thread_index()] = 0;
     if (thread_index() == 0) {
         chip->slice = *slice;
+        chip->task.index.number = row; // these two then take no registers
+        chip->share_count = lean_share_count(launch);
         chip->edited = chip->task.strips[ARG_ALLOWED_IDS - FIRST_VECTOR_ARG].given = false;
         chip->list_floor = chip->hot_count = chip->staged_count = chip->finalist_count = 0;
     }
@@ -139,15 +142,15 @@ DEVICE float count_lean_groups() {
 }
 
 // Races first, and then asks whether top_p keeps the winner, which spares the search for its cut.
-DEVICE int race_in_lean_nucleus(const Launch *launch, Row *row, const Filters *filters,
-                                Measure weights, Prefix prefix, const Race *race) {
+DEVICE int race_in_lean_nucleus(Row *row, const Filters *filters, Measure weights, Prefix prefix,
+                                const Race *race) {
     LeanRow *lean = row->lean;
     Nucleus nucleus = {weights, filters->top_p, filters->keep_ties, UNKNOWN_BOUNDS};
     if (LIKELY(prefix.base >= lean->floor)) {
         nucleus.whole.low = nucleus.whole.high = weigh_lean_list(prefix.base);
     } else if (filters->top_p != TOP_P_OFF) {
         const uint64_t total =
-            total_of_gathered_shares(lean_share_count(launch), weights.scale, lean->max);
+            total_of_gathered_shares(on_chip()->share_count, weights.scale, lean->max);
         if (prefix.base > KEEP_ALL || total == 0) return NO_WINNER;
         nucleus.whole = rough_bounds(total, lean->length);
         if (weigh_lean_list(KEEP_ALL) > fraction_of(nucleus.whole.high, nucleus.top_p))
@@ -196,7 +199,7 @@ DEVICE int draw_lean_token(const Launch *launch, const Job *job, const Task *tas
     const Prefix prefix = kept_prefix(&row, job, task->settings, max);
     if (!LIKELY(!lean.has_given_up)) return NO_WINNER;
     if (keeps_one_token(&filters)) return priority_id(prefix.cut);
-    const int winner = race_in_lean_nucleus(launch, &row, &filters, weights, prefix, &race);
+    const int winner = race_in_lean_nucleus(&row, &filters, weights, prefix, &race);
     return lean.has_given_up ? NO_WINNER : winner;
 }
 
@@ -225,7 +228,7 @@ DEVICE bool run_lean(const Launch *launch) {
     Task task;
     fill_lean_job(&job, given);
     if (given->has_arrays && (may_go_on || given->may_weigh)) read_lean_settings(launch, &job, row);
-    if (may_go_on) prepare_lean_list<DTYPE>(given, &slice);
+    if (may_go_on) prepare_lean_list<DTYPE>(launch, row, &slice);
     const int end = (part + 1) * block_tiles;
     if (is_in_cluster(launch)) await_starts();
     if (given->may_weigh) {
@@ -240,14 +243,17 @@ DEVICE bool run_lean(const Launch *launch) {
     }
     if (!goes_on(launch, part)) return true;
 
+    // These are filled anew for each step, or nvcc 12.0 would hold their fields in registers.
+    fill_lean_job(&job, given);
     fill_lean_task(&task, given, row);
     const int token = draw_lean_token<DTYPE>(launch, &job, &task, &slice);
     if (LIKELY(token != NO_WINNER)) {
+        fill_lean_task(&task, given, (uint32_t)on_chip()->task.index.number);
         if (thread_index() == 0) write_token(&task, 0, token);
         return true;
     }
     block_sync(); // the lean path is done with the chip
-    if (thread_index() == 0) note_gathered(true, lean_share_count(launch), 0, NULL);
+    if (thread_index() == 0) note_gathered(true, on_chip()->share_count, 0, NULL);
     return false;
 }
 

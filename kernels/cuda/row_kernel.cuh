@@ -150,9 +150,13 @@ KERNEL(WIDE_THREADS, 1)
 void row_kernel(KERNEL_PARAMETER Launch launch) {
     await_earlier_launch();
     if (ASSERTS_ON && thread_index() == 0) disown_rooms(&on_chip()->owners);
-    bool is_alone = launch.stage == STAGE_LEAN; // with a first pass that other blocks made
-    if (LIKELY(is_alone) && LIKELY(run_lean<DTYPE>(&launch))) return;
-    if (!is_alone && thread_index() == 0) note_gathered(false, 0, 0, NULL);
+    bool is_alone = false; // with a first pass that other blocks made
+    if (LIKELY(launch.stage == STAGE_LEAN)) {
+        if (LIKELY(run_lean<DTYPE>(&launch))) return;
+        is_alone = true;
+    } else if (thread_index() == 0) {
+        note_gathered(false, 0, 0, NULL);
+    }
 
     join_cluster();
     Row row;
