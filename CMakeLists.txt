@@ -27,7 +27,9 @@ file(GLOB extension_sources CONFIGURE_DEPENDS csrc/*.c)
 
 set(sanitize_flags "")
 if(SAMPLER_SANITIZE)
-    set(sanitize_flags -fsanitize=${SAMPLER_SANITIZE} -fno-sanitize-recover=all -DSAMPLER_ASSERTS)
+    # At -O3, instrumented code takes minutes to compile.
+    set(sanitize_flags
+        -O1 -fsanitize=${SAMPLER_SANITIZE} -fno-sanitize-recover=all -DSAMPLER_ASSERTS)
 endif()
 
 set(c_flags
