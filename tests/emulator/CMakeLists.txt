@@ -17,7 +17,7 @@ set(runtime_flags -U_FORTIFY_SOURCE -fcf-protection=none -fno-optimize-sibling-c
 
 # A real sanitizer takes the place of the emulator's own checks of plain loads and stores.
 if(SAMPLER_SANITIZE)
-    list(APPEND kernel_flags ${sanitize_flags})
+    list(APPEND kernel_flags ${sanitize_flags} -O2) # below that, gcc cannot inline through a pointer
     list(FILTER runtime_sources EXCLUDE REGEX "/arithmetic\\.cpp$")
 else()
     list(APPEND kernel_flags
