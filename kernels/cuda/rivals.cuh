@@ -146,7 +146,11 @@ DEVICE Lead stage_rivals(const Hurdle *hurdle, int vector, uint4 raw, Lead lead)
     return lead;
 }
 
+#if __CUDA_ARCH__ >= 1200 // where a third would spill
+enum { RIVAL_LOADS = 2 };
+#else
 enum { RIVAL_LOADS = 3 };
+#endif
 
 // Takes a few of the hot tiles' vectors in each thread, from the one with this number.
 template <int DTYPE>

@@ -10,6 +10,7 @@ import sampler
 
 
 @pytest.mark.parametrize(("ids", "fit"), [(600, True), (3000, False)])
+@pytest.mark.skipif(emulator.SANITIZED, reason="a sanitizer replaces the count of plain writes")
 def test_a_few_hundred_penalised_tokens_stay_on_a_t4_s_chip(rng, ids, fit):
     logits = rows("flat", rng, 1, 128_256, BFLOAT16)
     history = np.append(np.argsort(logits[0])[-9:], rng.integers(128_256, size=ids - 9))
