@@ -14,6 +14,15 @@
 
 #include "../common/functions.h"
 
+// nvcc 12.0 loads the kernel's parameter as it would any memory, and then holds its fields in
+// registers until they spill. So it gets them anew for each step, which would only slow nvcc 13's
+// code.
+#if __CUDACC_VER_MAJOR__ == 12
+constexpr bool RELOADS_FIELDS = true;
+#else
+constexpr bool RELOADS_FIELDS = false;
+#endif
+
 // The rules of kernels/common take a job and a task. These two are mostly constants, so that the
 // compiler drops every rule that cannot apply, and they take no memory.
 DEVICE void fill_lean_job(Job *job, const LeanJob *lean) {
@@ -120,12 +129,18 @@ DEVICE void prepare_lean_list(const Launch *launch, uint32_t row, const Slice *s
     if (thread_index() < FINALISTS) chip->lean_list.tokens[thread_index()] = 0;
     if (thread_index() == 0) {
         chip->slice = *slice;
-        chip->task.index.number = row; // these two then take no registers
-        chip->share_count = lean_share_count(launch);
+        if (RELOADS_FIELDS) {
+            chip->task.index.number = row;
+            chip->share_count = lean_share_count(launch);
+        }
         chip->edited = chip->task.strips[ARG_ALLOWED_IDS - FIRST_VECTOR_ARG].given = false;
         chip->list_floor = chip->hot_count = chip->staged_count = chip->finalist_count = 0;
     }
     if (lean->takes_fingerprint && warp_index() == WARPS - 1) read_spaced_logits<DTYPE>(*slice);
+}
+
+DEVICE int share_count_of(const Launch *launch) {
+    return RELOADS_FIELDS ? on_chip()->share_count : lean_share_count(launch);
 }
 
 // Each thread's tiles are one group. Gives the row's maximum, and counts the groups by depth.
@@ -142,15 +157,15 @@ DEVICE float count_lean_groups() {
 }
 
 // Races first, and then asks whether top_p keeps the winner, which spares the search for its cut.
-DEVICE int race_in_lean_nucleus(Row *row, const Filters *filters, Measure weights, Prefix prefix,
-                                const Race *race) {
+DEVICE int race_in_lean_nucleus(const Launch *launch, Row *row, const Filters *filters,
+                                Measure weights, Prefix prefix, const Race *race) {
     LeanRow *lean = row->lean;
     Nucleus nucleus = {weights, filters->top_p, filters->keep_ties, UNKNOWN_BOUNDS};
     if (LIKELY(prefix.base >= lean->floor)) {
         nucleus.whole.low = nucleus.whole.high = weigh_lean_list(prefix.base);
     } else if (filters->top_p != TOP_P_OFF) {
         const uint64_t total =
-            total_of_gathered_shares(on_chip()->share_count, weights.scale, lean->max);
+            total_of_gathered_shares(share_count_of(launch), weights.scale, lean->max);
         if (prefix.base > KEEP_ALL || total == 0) return NO_WINNER;
         nucleus.whole = rough_bounds(total, lean->length);
         if (weigh_lean_list(KEEP_ALL) > fraction_of(nucleus.whole.high, nucleus.top_p))
@@ -199,7 +214,7 @@ DEVICE int draw_lean_token(const Launch *launch, const Job *job, const Task *tas
     const Prefix prefix = kept_prefix(&row, job, task->settings, max);
     if (!LIKELY(!lean.has_given_up)) return NO_WINNER;
     if (keeps_one_token(&filters)) return priority_id(prefix.cut);
-    const int winner = race_in_lean_nucleus(&row, &filters, weights, prefix, &race);
+    const int winner = race_in_lean_nucleus(launch, &row, &filters, weights, prefix, &race);
     return lean.has_given_up ? NO_WINNER : winner;
 }
 
@@ -243,17 +258,16 @@ DEVICE bool run_lean(const Launch *launch) {
     }
     if (!goes_on(launch, part)) return true;
 
-    // These are filled anew for each step, or nvcc 12.0 would hold their fields in registers.
-    fill_lean_job(&job, given);
+    if (RELOADS_FIELDS) fill_lean_job(&job, given);
     fill_lean_task(&task, given, row);
     const int token = draw_lean_token<DTYPE>(launch, &job, &task, &slice);
     if (LIKELY(token != NO_WINNER)) {
-        fill_lean_task(&task, given, (uint32_t)on_chip()->task.index.number);
+        if (RELOADS_FIELDS) fill_lean_task(&task, given, (uint32_t)on_chip()->task.index.number);
         if (thread_index() == 0) write_token(&task, 0, token);
         return true;
     }
     block_sync(); // the lean path is done with the chip
-    if (thread_index() == 0) note_gathered(true, on_chip()->share_count, 0, NULL);
+    if (thread_index() == 0) note_gathered(true, share_count_of(launch), 0, NULL);
     return false;
 }
 
