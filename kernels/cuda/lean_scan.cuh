@@ -8,7 +8,8 @@
 
 // With two runs, a tile of 128,256 float32 logits takes one trip to memory. 16-bit ones need one
 // run.
-#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 0 // which would spill with two runs
+// There two runs would spill.
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 0 && __CUDA_ARCH__ >= 900
 enum { RUN = 8, LEAN_LOADS = RUN };
 #else
 enum { RUN = 8, LEAN_LOADS = 2 * RUN };
