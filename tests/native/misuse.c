@@ -1,5 +1,8 @@
 // Calls the CPU's primitives on one row, in the order that its arguments name them.
 #pragma GCC diagnostic ignored "-Wunused-function" // this uses only a part of the back end
+#ifdef __clang__                                   // this uses only a part of the back end
+#pragma clang diagnostic ignored "-Wundefined-internal"
+#endif
 
 #include "../../kernels/cpu/draw.h"
 #include "../../kernels/cpu/fingerprint.h"
